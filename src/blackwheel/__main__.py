@@ -1,0 +1,3 @@
+from blackwheel.cli.main import main
+
+main()

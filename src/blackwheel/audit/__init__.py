@@ -1,0 +1,1 @@
+"""A wheel in, one frozen report out."""

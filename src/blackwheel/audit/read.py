@@ -1,0 +1,85 @@
+"""Scans every file of a subject, several at a time and in bounded memory."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from blackwheel.audit import referee, scan
+from blackwheel.audit.scan import FileFacts
+from blackwheel.cuda.arch import Arch
+from blackwheel.errors import DamagedError
+from blackwheel.tools import machine
+from blackwheel.wheels.archive import Wheel
+from blackwheel.wheels.library import file_window
+
+_HEAD = 512
+_LARGE = 1 << 20
+_MAX_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Reader:
+    gpus: Sequence[Arch]
+    suspect: scan.Suspect = lambda _: False
+    cuobjdump: Path | None = None
+
+    def wheel(self, wheel: Wheel, names: Iterable[str] | None = None) -> list[FileFacts]:
+        chosen = wheel.members if names is None else names
+        sizes = {name: wheel.members[name].file_size for name in chosen}
+        return _each(sizes, lambda name: self._member(wheel, name))
+
+    def files(self, files: Sequence[tuple[str, Path]]) -> list[FileFacts]:
+        paths = dict(files)
+        sizes = {name: path.stat().st_size for name, path in files}
+        return _each(sizes, lambda name: self._file(name, paths[name]))
+
+    def _file(self, name: str, path: Path) -> FileFacts | None:
+        with path.open("rb") as stream:
+            head = stream.read(_HEAD)
+            return self._binary(name, stream) if scan.is_binary(head) else scan.scan_other(name, head)
+
+    def _member(self, wheel: Wheel, name: str) -> FileFacts | None:
+        chunks = wheel.chunks(name)
+        head = next(chunks, b"")
+        if not scan.is_binary(head):
+            for _ in chunks:  # to the end, where the checksum is verified
+                pass
+            return scan.scan_other(name, head[:_HEAD])
+        # An ELF file's section table is at its end, so it cannot be read as a stream.
+        with tempfile.TemporaryFile() as stream:
+            stream.write(head)
+            stream.writelines(chunks)
+            return self._binary(name, stream)
+
+    def _binary(self, name: str, stream: IO[bytes]) -> FileFacts:
+        facts = scan.scan_binary(name, file_window(stream), self.gpus, self.suspect)
+        if self.cuobjdump is None:
+            return facts
+        opened = Path(f"/proc/{os.getpid()}/fd/{stream.fileno()}")
+        return replace(facts, disagreement=referee.disagreement(self.cuobjdump, opened, facts))
+
+
+def _each(sizes: dict[str, int], read: Callable[[str], FileFacts | None]) -> list[FileFacts]:
+    """Large files go one to a thread, largest first. Small ones share a single task."""
+
+    def task(names: list[str]) -> list[FileFacts]:
+        found = []
+        for name in names:
+            try:
+                found.append(read(name))
+            except DamagedError as error:
+                raise error.within(name) from error
+        return [facts for facts in found if facts]
+
+    large = sorted((name for name in sizes if sizes[name] > _LARGE), key=lambda n: -sizes[n])
+    batches = [*([name] for name in large), [name for name in sizes if sizes[name] <= _LARGE]]
+    pool = ThreadPoolExecutor(min(machine.cores(), _MAX_THREADS))
+    try:
+        found = [facts for batch in pool.map(task, batches) for facts in batch]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return sorted(found, key=lambda facts: facts.path)

@@ -1,0 +1,153 @@
+"""Reports as text for people, and as Markdown for CI summaries."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport
+from blackwheel.cuda.loader import Status
+from blackwheel.tools.console import counted, printable
+from blackwheel.tools.table import table
+
+_MOST_ROWS = 14
+_MEANING = {
+    Verdict.NATIVE: "runs with no PTX JIT",
+    Verdict.JIT: "runs only after the driver compiles its PTX",
+    Verdict.FAILS: "will not run",
+    Verdict.NO_GPU_CODE: "has no compiled GPU code to check",
+}
+
+
+def _machine(report: Report) -> str:
+    return f"{report.gpu}" + (f" with driver {report.driver}" if report.driver else "")
+
+
+def headline(wheel: WheelReport, report: Report) -> str:
+    return f"{wheel.verdict}: {wheel.name} {_MEANING[wheel.verdict]} on {_machine(report)}"
+
+
+def _overall(reports: Sequence[Report]) -> str:
+    if len(reports) > 1:
+        worst = Report(reports[0].gpu, None, sum((report.wheels for report in reports), ()))
+        each = ", ".join(f"{report.gpu} {report.verdict}" for report in reports)
+        return f"{worst.verdict}: {each}"
+    report = reports[0]
+    kinds = [wheel.verdict for wheel in report.wheels]
+    each = ", ".join(f"{kinds.count(kind)} {kind}" for kind in Verdict if kind in kinds)
+    return f"{report.verdict}: {each or 'nothing uses CUDA'} on {_machine(report)}"
+
+
+def _matrix(reports: Sequence[Report]) -> list[list[str]]:
+    rows = [["wheel", *(str(report.gpu) for report in reports)]]
+    for wheels in zip(*(report.wheels for report in reports), strict=True):
+        rows.append([wheels[0].name, *(wheel.verdict.value for wheel in wheels)])
+    return rows
+
+
+def _group_rows(wheel: WheelReport, verbose: bool) -> list[list[str]]:
+    groups = list(wheel.groups)
+    if not verbose and len(groups) > _MOST_ROWS:
+
+        def rank(group: Tally) -> tuple[bool, bool, int]:
+            calm = set(group.units) <= {Status.NATIVE, Status.ABSENT}
+            return not group.required, calm, -sum(group.units.values())
+
+        rest = sorted(groups, key=rank)[_MOST_ROWS - 1 :]
+        units = {status: sum(group.units.get(status, 0) for group in rest) for status in Status}
+        groups = [group for group in groups if group not in rest]
+        groups.append(Tally(f"{len(rest)} more (see --verbose)", units))
+    columns = [s for s in Status if s is not Status.UNKNOWN or wheel.units[s]]
+    rows = [[g.name, *(str(g.units.get(status) or "-") for status in columns)] for g in groups]
+    return [["units", *(status.value for status in columns)], *rows]
+
+
+def _notes(wheel: WheelReport) -> Iterator[str]:
+    if wheel.oldest_driver:
+        jit = wheel.units[Status.JIT] + wheel.units[Status.PTX_TOO_NEW]
+        yield f"Oldest driver that would do: {wheel.oldest_driver}" + (", by JIT." if jit else ".")
+    elif wheel.verdict is Verdict.FAILS:
+        yield "No driver upgrade mends this."
+    agreed = all(finding.code != "referee-disagrees" for finding in wheel.findings)
+    if wheel.refereed_images is not None and agreed:
+        yield f"cuobjdump lists the same {counted(wheel.refereed_images, 'image')}."
+
+
+def _sections(reports: Sequence[Report]) -> Iterator[tuple[WheelReport, Report]]:
+    """With many wheels, only those that have something to explain."""
+    for report in reports:
+        for wheel in report.wheels:
+            many = len(reports) > 1 or len(report.wheels) > 1
+            listing = any(group.kernels for group in wheel.groups)
+            if not many or listing or wheel.verdict in (Verdict.FAILS, Verdict.JIT):
+                yield wheel, report
+
+
+def _warnings_left_out(reports: Sequence[Report]) -> Iterator[tuple[str, str]]:
+    shown = [wheel for wheel, _ in _sections(reports)]
+    for report in reports:
+        for wheel in report.wheels:
+            for finding in () if wheel in shown else wheel.findings:
+                yield finding.code, f"{wheel.name}: {finding.message}"
+
+
+def _is_single(reports: Sequence[Report]) -> bool:
+    return len(reports) == 1 and len(reports[0].wheels) == 1
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(
+        text, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def as_text(reports: Sequence[Report], *, verbose: bool = False) -> str:
+    blocks = []
+    if not _is_single(reports):
+        blocks += [_overall(reports), table(_matrix(reports)) if reports[0].wheels else ""]
+    for code, message in _warnings_left_out(reports):
+        blocks.append(_wrapped(f"{Severity.WARNING} [{code}] {message}"))
+    for wheel, report in _sections(reports):
+        blocks.append(headline(wheel, report))
+        if wheel.groups:
+            blocks.append(table(_group_rows(wheel, verbose), numbers=True))
+        for finding in wheel.findings:
+            message = _wrapped(f"{finding.severity} [{finding.code}] {finding.message}")
+            blocks.append(f"{message}\n  remedy: {finding.remedy}")
+        blocks.append("\n".join(_notes(wheel)))
+        for group in wheel.groups:
+            if group.kernels:
+                lines = (f"  {status:<11} {name}" for status, name in group.kernels)
+                blocks.append("\n".join([f"{group.name}:", *lines]))
+    return printable("\n\n".join(filter(None, blocks)))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~@#])", r"\\\1", text.replace("\n", " "))
+
+
+def _markdown_table(rows: list[list[str]]) -> str:
+    lines = ["| " + " | ".join(map(_escaped, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def as_markdown(reports: Sequence[Report], *, verbose: bool = False) -> str:
+    blocks = []
+    if not _is_single(reports):
+        blocks += [f"## {_escaped(_overall(reports))}", _markdown_table(_matrix(reports))]
+    for code, message in _warnings_left_out(reports):
+        blocks.append(f"- **{Severity.WARNING}** `{code}`: {_escaped(message)}")
+    for wheel, report in _sections(reports):
+        blocks.append(f"### {_escaped(headline(wheel, report))}")
+        if wheel.groups:
+            blocks.append(_markdown_table(_group_rows(wheel, verbose)))
+        for finding in wheel.findings:
+            blocks.append(
+                f"- **{finding.severity}** `{finding.code}`: {_escaped(finding.message)}\n"
+                f"  - Remedy: {_escaped(finding.remedy)}"
+            )
+        blocks.append(" ".join(_notes(wheel)))
+        for group in wheel.groups:
+            if group.kernels:
+                kernels = [[status.value, name] for status, name in group.kernels]
+                blocks.append(_markdown_table([["status", group.name], *kernels]))
+    return printable("\n\n".join(filter(None, blocks)))

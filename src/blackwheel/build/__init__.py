@@ -1,0 +1,1 @@
+"""From a recipe to a published set, a module per stage."""

@@ -1,0 +1,54 @@
+"""`blackwheel audit`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from blackwheel.cli import options
+from blackwheel.errors import InputError
+
+
+def audit(
+    what: Annotated[
+        list[str],
+        typer.Argument(help="A wheel, a .so, a folder of wheels, an environment or NAME==VERSION."),
+    ],
+    gpu: options.Gpus = None,
+    driver: options.DriverText = None,
+    platform: options.Platform = None,
+    allow_jit: Annotated[bool, typer.Option("--allow-jit", help="Exit 0 on `jit` too.")] = False,
+    cuobjdump: Annotated[
+        bool, typer.Option("--cuobjdump", help="Fail unless cuobjdump lists the same images.")
+    ] = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own kernel groups.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the kernels.")] = False,
+    as_json: options.Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+) -> None:
+    """Say whether a wheel runs on a GPU, kernel by kernel."""
+    from blackwheel.audit import inputs, judge, referee, render, report
+    from blackwheel.audit.policy import Policy
+    from blackwheel.tools import config
+
+    if as_json and markdown:
+        raise InputError("--json and --markdown exclude each other.", "Give one of them.")
+    gpus, version = options.machine(gpu, driver)
+    rules = config.load(policy, Policy) if policy else None
+    reports = judge.audit(
+        [subject for each in what for subject in inputs.resolve(each, platform)],
+        gpus,
+        version,
+        cuobjdump=referee.install() if cuobjdump else None,
+        policy=rules,
+        with_kernels=verbose,
+    )
+    if as_json:
+        print(json.dumps(report.reports_json(reports), indent=2))
+    else:
+        print((render.as_markdown if markdown else render.as_text)(reports, verbose=verbose))
+    if not all(each.passes(allow_jit=allow_jit) for each in reports):
+        raise typer.Exit(1)

@@ -1,0 +1,84 @@
+"""The `blackwheel` command, and the one handler of its errors."""
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+import time
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from blackwheel import __version__
+from blackwheel.cli import audit
+from blackwheel.errors import BlackwheelError, InputError
+from blackwheel.tools.console import printable
+from blackwheel.tools.home import home
+
+INTERRUPTED = 130
+
+# Commands import what they need when they run, so that an audit does not pay for a build.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(audit.audit)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"blackwheel {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print it and exit.")
+    ] = False,
+) -> None:
+    """Build, audit and publish GPU wheels that need no PTX JIT."""
+
+
+def _keep_traceback() -> str:
+    log = home() / "logs" / "errors.log"
+    with contextlib.suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a", errors="replace") as stream:
+            stream.write(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}\n{traceback.format_exc()}")
+    return str(log)
+
+
+def _explain(error: Exception) -> BlackwheelError:
+    log = _keep_traceback()
+    if isinstance(error, BlackwheelError):
+        return error
+    if not isinstance(error, OSError):
+        return InputError(f"Unexpected {error!r}.", f"This is a bug. Report it, with {log}.")
+    cause = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return InputError(cause, "Free some space (see `blackwheel clean`), and run it again.")
+    return InputError(cause, "Check the path and its permissions.")
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="blackwheel")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(1)
+    except Exception as error:
+        known = _explain(error)
+        cause = " ".join(known.cause.splitlines())
+        print(printable(f"error: {cause}\n{known.remedy}"), file=sys.stderr)
+        sys.exit(known.status)
+    sys.exit(0)

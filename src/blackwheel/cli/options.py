@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from blackwheel.cuda.arch import Arch, parse_gpu
+from blackwheel.cuda.driver import Driver, parse_driver
+from blackwheel.tools.console import say
+
+DEFAULT_GPU = Arch(12, 0)
+DEFAULT_INDEX = Path("wheelhouse")
+
+Gpus = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gpu",
+        metavar="GPU",
+        help="sm_120, 12.0, 'RTX 5090', GB10, ... May repeat. Default: this machine's, or sm_120.",
+    ),
+]
+DriverText = Annotated[
+    str | None, typer.Option("--driver", metavar="VERSION", help="570, 570.211.01 or r570.")
+]
+Platform = Annotated[
+    str | None,
+    typer.Option(metavar="MACHINE", help="For a requirement: x86_64 or aarch64. Default: ours."),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", min=1, envvar="MAX_JOBS", metavar="N", help="The most compilers at once."
+    ),
+]
+IndexDir = Annotated[Path, typer.Option("--index", metavar="DIR", help="The index's folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def machine(gpus: list[str] | None, driver: str | None) -> tuple[list[Arch], Driver | None]:
+    """The GPUs and the driver to judge for. The local driver goes only with the local GPUs."""
+    chosen = [parse_gpu(part) for text in gpus or () for part in text.replace(";", ",").split(",")]
+    if not chosen:
+        from blackwheel.tools.gpus import local_gpus
+
+        local = local_gpus()
+        chosen = [parse_gpu(gpu.capability) for gpu in local] or [DEFAULT_GPU]
+        if local:
+            driver = driver or local[0].driver
+        else:
+            say(f"no GPU was found here and --gpu was not given: assuming {DEFAULT_GPU}")
+    return list(dict.fromkeys(chosen)), None if driver is None else parse_driver(driver)

@@ -1,0 +1,1 @@
+"""Compiles a wheel's PTX ahead of time."""

@@ -1,0 +1,1 @@
+"""Files, processes, downloads and toolchains."""

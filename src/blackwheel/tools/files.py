@@ -1,0 +1,109 @@
+"""Hashes, locks, and writes that are whole or absent."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from blackwheel.tools.console import say
+
+
+def sha256_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def digest(*inputs: object) -> str:
+    """A key for JSON-like inputs."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def digest_tree(root: Path) -> str:
+    return digest(
+        [
+            (path.relative_to(root), sha256_file(path))
+            for path in sorted(root.rglob("*"))
+            if path.is_file() and not {"__pycache__", ".git"} & set(path.relative_to(root).parts)
+        ]
+    )
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, and move it over `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, data: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomic(path, json.dumps(value, indent=1) + "\n")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def fresh_dir(path: Path) -> Path:
+    remove(path)
+    path.mkdir(parents=True)
+    return path
+
+
+@contextmanager
+def locked(path: Path, what: str) -> Iterator[None]:
+    """Hold a lock that the kernel frees when this process dies."""
+    from filelock import FileLock, Timeout
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"waiting for another run that is using {what}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def once(folder: Path, key: str, what: str) -> Iterator[bool]:
+    """Yield True, with `folder` removed, unless it was completed before for this key."""
+    stamp = folder / ".complete"
+    with locked(folder.with_name(f"{folder.name}.lock"), what):
+        if stamp.is_file() and stamp.read_text() == key:
+            yield False
+            return
+        stamp.unlink(missing_ok=True)
+        remove(folder)
+        yield True
+        os.sync()
+        write_atomic(stamp, key)

@@ -1,0 +1,121 @@
+"""Finds files on the user's package index."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+from packaging.utils import canonicalize_name
+from pypi_simple import (
+    ACCEPT_JSON_PREFERRED,
+    PYPI_SIMPLE_ENDPOINT,
+    DistributionPackage,
+    ProjectPage,
+    UnsupportedContentTypeError,
+)
+
+from blackwheel.errors import InputError
+from blackwheel.tools import download
+from blackwheel.tools.console import say
+
+
+def _pip_setting(key: str) -> str | None:
+    """A setting from pip's variables or files, in pip's order."""
+    if value := os.environ.get("PIP_" + key.upper().replace("-", "_")):
+        return value
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return None
+    site_wide = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
+    personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    paths = [
+        *(Path(folder, "pip/pip.conf") for folder in site_wide),
+        Path("/etc/pip.conf"),
+        Path.home() / ".pip/pip.conf",
+        personal / "pip/pip.conf",
+        Path(sys.prefix, "pip.conf"),
+        *([Path(named)] if named else []),
+    ]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read(paths, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise InputError(f"Cannot read pip's configuration: {error}", "Mend it.") from error
+    for section in ("install", "global"):
+        for spelling in (key, key.replace("-", "_")):
+            if parser.has_option(section, spelling):
+                return parser.get(section, spelling)
+    return None
+
+
+def main_index() -> str:
+    names = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+    chosen = next(filter(None, map(os.environ.get, names)), None)
+    return chosen or _pip_setting("index-url") or PYPI_SIMPLE_ENDPOINT
+
+
+def project_files(name: str) -> list[DistributionPackage]:
+    """A project's files on the main index and on pip's extra ones."""
+    indexes = [main_index(), *(_pip_setting("extra-index-url") or "").split()]
+    return [file for index in indexes for file in _page(index, canonicalize_name(name))]
+
+
+def _page(index: str, name: str) -> list[DistributionPackage]:
+    url = f"{index.rstrip('/')}/{name}/"
+    if folder := download.local_path(url):
+        page = folder.absolute() / "index.html"
+        if not page.is_file():
+            return []
+        return ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
+
+    def read() -> list[DistributionPackage]:
+        response = download.get(url, {"Accept": ACCEPT_JSON_PREFERRED})
+        if response.status_code == requests.codes.not_found:
+            return []
+        response.raise_for_status()
+        try:
+            return ProjectPage.from_response(response, name).packages
+        except (UnsupportedContentTypeError, ValueError) as error:
+            raise InputError(
+                download.redact(f"{url} is not an index page."), "Check your index settings."
+            ) from error
+
+    found = download.retrying(f"the index page of {name}", read)
+    # A page may name its files in full, without the login that was needed to read it.
+    login, _, host = urlsplit(url).netloc.rpartition("@")
+    for file in found if login else []:
+        parts = urlsplit(file.url)
+        if (parts.scheme, parts.netloc) == (urlsplit(url).scheme, host):
+            file.url = parts._replace(netloc=f"{login}@{host}").geturl()
+    return found
+
+
+def fetch_file(file: DistributionPackage) -> Path:
+    sha256 = file.digests.get("sha256")
+    if sha256 and (path := download.verified(sha256.lower())):
+        return path
+    say(f"downloading {file.filename}")
+    return download.download(file.url, file.filename, sha256 and sha256.lower())
+
+
+def fetch_pinned(name: str, version: str, sha256: str) -> Path:
+    """The one file of a project that has this hash. A cached file needs no network."""
+    if path := download.verified(sha256):
+        return path
+    listed = project_files(name)
+    for file in listed:
+        if file.digests.get("sha256", "").lower() == sha256:
+            return fetch_file(file)
+    # Some mirrors list no hashes. There, only the bytes can tell.
+    for file in listed:
+        if file.version == version and "sha256" not in file.digests:
+            try:
+                return download.download(file.url, file.filename, sha256)
+            except InputError as error:
+                say(error.cause)
+    raise InputError(
+        f"The index has no file of {name} {version} with sha256 {sha256}.",
+        "Check the pin, and that your mirror carries this version.",
+    )

@@ -1,0 +1,197 @@
+"""Runs commands longest first, starting each only when its memory fits."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from blackwheel.errors import RefusedError
+from blackwheel.tools import machine, process, reaper
+from blackwheel.tools.console import progress, say, size_text, time_text
+
+_HEADROOM = 0.95
+_SAMPLE_EVERY = 0.5
+_OUT_OF_MEMORY = re.compile(
+    r"\bKilled\b|signal 9\b|out of memory|bad_alloc|memory exhausted|Cannot allocate memory"
+    r"|Memory allocation failure"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command, with a guess of its time in seconds and its memory in bytes."""
+
+    name: str
+    argv: process.Argv
+    seconds: float
+    memory: int
+    cwd: Path | None = None
+    env: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    start: float
+    end: float
+    cpu: float
+    memory: int
+    retries: int
+
+
+@dataclass
+class _Running:
+    job: Job
+    child: subprocess.Popen[bytes]
+    output: IO[bytes]
+    start: float
+    alone: bool
+    resident: int = 0
+    peak: int = 0
+
+    @property
+    def claim(self) -> int:
+        return max(self.job.memory, self.resident)
+
+
+def next_job(waiting: Sequence[Job], running: Sequence[tuple[Job, int]], budget: int) -> Job | None:
+    """The longest job that fits beside `running`, a list of jobs with their memory.
+
+    A shorter job may pass one that does not fit yet, but only within the memory that will
+    be left once that one runs. Otherwise small files would keep a large one out to the end.
+    """
+    if not running:
+        return waiting[0]
+    room = budget - sum(memory for _, memory in running)
+    head = waiting[0]
+    if head.memory <= room:
+        return head
+    passed = sum(memory for job, memory in running if job.seconds < head.seconds)
+    room = min(room, budget - head.memory - passed)
+    return next((job for job in waiting if job.memory <= room), None)
+
+
+class Scheduler:
+    """`finished` is called for each job that succeeds; `samples` holds (time, resident bytes)."""
+
+    def __init__(
+        self,
+        title: str,
+        log: Path,
+        slots: int,
+        finished: Callable[[Job, Outcome], None],
+        memory: int | None = None,
+    ) -> None:
+        self.title, self.log, self.slots = title, log, slots
+        self.finished, self.limit = finished, memory
+        self.samples: list[tuple[float, int]] = []
+        self._waiting: list[Job] = []
+        self._running: list[_Running] = []
+        self._retries: Counter[str] = Counter()
+        self._budget = 0
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self._waiting = sorted(jobs, key=lambda job: -job.seconds)
+        total, begin, sampled = sum(job.seconds for job in jobs), time.time(), 0.0
+        try:
+            with progress(self.title) as update:
+                while self._waiting or self._running:
+                    if time.time() - sampled >= _SAMPLE_EVERY:
+                        sampled = time.time()
+                        self._sample()
+                        update(*self._status(len(jobs), total, sampled - begin))
+                    self._admit()
+                    if not any([self._reap(each) for each in list(self._running)]):  # noqa: C419
+                        time.sleep(0.02)
+        finally:
+            for each in list(self._running):
+                self._end(each)
+
+    def _status(self, count: int, total: float, elapsed: float) -> tuple[float, str]:
+        now = time.time()
+        left = sum(job.seconds for job in self._waiting)
+        left += sum(max(each.job.seconds - (now - each.start), 1) for each in self._running)
+        done = max(total - left, 0)
+        pace = elapsed / done if done > total / 20 else 1 / min(self.slots, machine.cores())
+        finished = count - len(self._waiting) - len(self._running)
+        memory = size_text(self.samples[-1][1])
+        return done / total, f"{finished}/{count} done, {memory}, {time_text(left * pace)} left"
+
+    def _sample(self) -> None:
+        resident: Counter[int] = Counter()
+        for session, _, size in reaper.members({each.child.pid for each in self._running}):
+            resident[session] += size
+        for each in self._running:
+            each.resident = resident[each.child.pid]
+            each.peak = max(each.peak, each.resident)
+        used = resident.total()
+        self.samples.append((time.time(), used))
+        # Read anew each time, because other programs take memory and give it back.
+        self._budget = int((machine.free_memory() + used) * _HEADROOM)
+        self._budget = min(self._budget, self.limit or self._budget)
+        if used > self._budget and len(self._running) > 1:
+            worst = max(self._running, key=lambda each: each.resident - each.job.memory)
+            self._end(worst)
+            self._retry(worst, "was stopped before memory ran out")
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._running) < self.slots:
+            running = [(each.job, each.claim) for each in self._running]
+            job = next_job(self._waiting, running, self._budget)
+            if job is None:
+                return
+            self._waiting.remove(job)
+            for each in self._running:
+                each.alone = False
+            output = tempfile.TemporaryFile()  # noqa: SIM115
+            child = process.start(job.argv, output, cwd=job.cwd, env=job.env)
+            self._running.append(_Running(job, child, output, time.time(), not self._running))
+
+    def _end(self, each: _Running) -> str:
+        process.stop(each.child)
+        self._running.remove(each)
+        with each.output, self.log.open("ab") as log:
+            each.output.seek(0)
+            output = each.output.read()
+            log.write(os.fsencode(f"$ {shlex.join(map(str, each.job.argv))}\n") + output)
+        return output.decode(errors="replace")
+
+    def _reap(self, each: _Running) -> bool:
+        pid, wait_status, usage = os.wait4(each.child.pid, os.WNOHANG)
+        if not pid:
+            return False
+        status = each.child.returncode = os.waitstatus_to_exitcode(wait_status)
+        output = self._end(each)
+        each.peak = max(each.peak, usage.ru_maxrss << 10)
+        job = each.job
+        if status == 0:
+            cpu, retries = usage.ru_utime + usage.ru_stime, self._retries[job.name]
+            self.finished(job, Outcome(job.name, each.start, time.time(), cpu, each.peak, retries))
+        elif status not in (-signal.SIGKILL, 137) and not _OUT_OF_MEMORY.search(output):
+            raise process.failure(f"{self.title}: {job.name}", output, status, self.log)
+        elif self._retries[job.name] >= (1 if each.alone else 5):
+            raise RefusedError(
+                f"{self.title}: {job.name} was killed again, at {size_text(each.peak)}.",
+                "Free memory or add swap, and run the same command again.",
+            )
+        else:
+            self._retry(each, "was killed")
+        return True
+
+    def _retry(self, each: _Running, reason: str) -> None:
+        """The first retry claims half as much again; any later one runs alone."""
+        name = each.job.name
+        self._retries[name] += 1
+        memory = int(max(each.job.memory, each.peak) * 1.5)
+        memory = max(memory, self._budget // 2) if self._retries[name] == 1 else 2 * self._budget
+        say(f"{self.title}: {name} {reason}; it will run again with fewer neighbours")
+        self._waiting.insert(0, replace(each.job, memory=memory))

@@ -1,0 +1,1 @@
+"""Reads and writes wheels and the libraries in them."""
