@@ -14,7 +14,6 @@ def _runtime() -> ctypes.CDLL | None:
         return None
 
 
-
 def demangle(name: str) -> str:
     """The runtime refuses very long names, such as CUTLASS's. They lose their arguments."""
     if not name.startswith("_Z"):

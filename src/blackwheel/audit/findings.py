@@ -100,7 +100,8 @@ class Case:
             newest = max((unit.image for unit in units if unit.image), key=lambda i: i.version)
             start = f"{self.gpu} gets {_where(units)} only as PTX {dotted(newest.version)}"
             needs = f"driver {loader.ptx_driver(newest)} or newer"
-            remedy = self._build if all(u.facts.relocatable for u in units) else self._retarget
+            can_retarget = self.what and not all(unit.facts.relocatable for unit in units)
+            remedy = self._retarget if can_retarget else self._build
             if status is Status.JIT:
                 message = f"{start}, which {needs} compiles at the first launch."
                 yield Finding("needs-jit", WARNING, message, remedy)

@@ -23,7 +23,7 @@ _RUNTIME = re.compile(r"libcudart\.so\.(\d+)")
 
 @dataclass(frozen=True)
 class Subject:
-    """One wheel of the report. `what` names it on a command line.
+    """One wheel of the report. `what` names it to `retarget`, or is empty if that cannot help.
 
     It is either an `archive` or loose `files`. `runtimes` holds the CUDA runtimes that are
     installed beside it, and is None outside an environment.
@@ -52,7 +52,7 @@ def resolve(what: str, machine: str | None = None) -> list[Subject]:
     if what and os.path.isdir(what):  # noqa: PTH112  (Path raises on a name that is too long)
         return _folder(path)
     if os.path.isfile(what):  # noqa: PTH113
-        return [_file(path)]
+        return [file_subject(path)]
     try:
         requirement = None if _FILE_NAME.search(what) else Requirement(what)
     except InvalidRequirement:
@@ -69,7 +69,7 @@ def resolve(what: str, machine: str | None = None) -> list[Subject]:
     return [Subject(wheel.name, spelled, archive=wheel)]
 
 
-def _file(path: Path) -> Subject:
+def file_subject(path: Path) -> Subject:
     with path.open("rb") as stream:
         head = stream.read(512)
     if head.startswith(b"PK") or path.suffix == ".whl":
@@ -111,14 +111,16 @@ def _folder(root: Path) -> list[Subject]:
         raise InputError(
             f"{root} holds no wheels, libraries or installed packages.", "Check the path."
         )
-    return [_file(path) for path in found]
+    return [file_subject(path) for path in found]
 
 
 def _environment(root: Path, sites: list[Path]) -> list[Subject]:
     """Each installed package with the files that its RECORD claims, and then the rest."""
     owned: dict[str, list[tuple[str, Path]]] = defaultdict(list)
     runtimes = {
-        int(match[1]) for path in root.glob("lib/libcudart*") if (match := _RUNTIME.match(path.name))
+        int(match[1])
+        for path in root.glob("lib/libcudart*")
+        if (match := _RUNTIME.match(path.name))
     }
     for site in sites:
         owners = {}
@@ -140,6 +142,6 @@ def _environment(root: Path, sites: list[Path]) -> list[Subject]:
     subjects = []
     for owner, files in sorted(owned.items()):
         project, _, version = owner.partition("-")
-        name, what = (owner, f"{project}=={version}") if owner else ("files of no package", "WHEEL")
+        name, what = (owner, f"{project}=={version}") if owner else ("files of no package", "")
         subjects.append(Subject(name, what, None, tuple(files), project, frozenset(runtimes)))
     return subjects

@@ -36,9 +36,7 @@ def audit(
         if subject.runtimes is not None and not any(f.units or f.runtime for f in files):
             continue  # An environment's many packages without CUDA would bury the answer.
         for gpu, reports in wheels.items():
-            reports.append(
-                judge(subject, files, rules, gpu, driver, bool(cuobjdump), with_kernels)
-            )
+            reports.append(judge(subject, files, rules, gpu, driver, bool(cuobjdump), with_kernels))
     return [Report(gpu, driver, tuple(reports)) for gpu, reports in wheels.items()]
 
 

@@ -40,7 +40,9 @@ class Reader:
     def _file(self, name: str, path: Path) -> FileFacts | None:
         with path.open("rb") as stream:
             head = stream.read(_HEAD)
-            return self._binary(name, stream) if scan.is_binary(head) else scan.scan_other(name, head)
+            return (
+                self._binary(name, stream) if scan.is_binary(head) else scan.scan_other(name, head)
+            )
 
     def _member(self, wheel: Wheel, name: str) -> FileFacts | None:
         chunks = wheel.chunks(name)

@@ -16,7 +16,6 @@ from blackwheel.wheels.library import Library, Links
 
 Suspect = Callable[[str], bool]
 FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
-_WRAPPER_MAGIC = b"\xb1CbF"
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*.*?\*/\s*)*(INPUT|GROUP|OUTPUT_FORMAT)\b", re.DOTALL)
 _LINK_AS_TEXT = re.compile(rb"[\w./+-]+\.so[\d.]*\s*")
@@ -96,7 +95,9 @@ def scan_binary(path: str, data: Window, gpus: Sequence[Arch], suspect: Suspect)
         return FileFacts(path)
     if elf.read_header(data).machine == elf.EM_CUDA:
         image = Image(SASS, kernels.cubin_arch(data))
-        return FileFacts(path, (UnitFacts((image,), ((image, kernels.read_cubin(data, suspect)),)),))
+        return FileFacts(
+            path, (UnitFacts((image,), ((image, kernels.read_cubin(data, suspect)),)),)
+        )
 
     host = Library(data)
     found = [u for s in host.named(library.FATBIN) for u in units(elf.content(data, s))]
@@ -106,7 +107,7 @@ def scan_binary(path: str, data: Window, gpus: Sequence[Arch], suspect: Suspect)
         for unit in units(elf.content(data, section))
     ]
     wrappers = sum(
-        elf.content(data, section).read().count(_WRAPPER_MAGIC)
+        elf.content(data, section).read().count(library.WRAPPER_MAGIC)
         for section in host.named(library.WRAPPERS)
     )
     if wrappers > len(found):

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from blackwheel import __version__
-from blackwheel.cli import audit
+from blackwheel.cli import audit, build, retarget
 from blackwheel.errors import BlackwheelError, InputError
 from blackwheel.tools.console import printable
 from blackwheel.tools.home import home
@@ -27,7 +27,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(build.build)
 app.command()(audit.audit)
+app.command()(retarget.retarget)
 
 
 def _version(asked: bool) -> None:

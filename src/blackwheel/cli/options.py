@@ -33,8 +33,18 @@ Jobs = Annotated[
         "--jobs", "-j", min=1, envvar="MAX_JOBS", metavar="N", help="The most compilers at once."
     ),
 ]
+Memory = Annotated[
+    float | None,
+    typer.Option(
+        min=0.01, metavar="GIB", help="The most memory for compilers. Default: what is free."
+    ),
+]
 IndexDir = Annotated[Path, typer.Option("--index", metavar="DIR", help="The index's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def gib(value: float | None) -> int | None:
+    return None if value is None else int(min(value, 1 << 20) * 2**30)
 
 
 def machine(gpus: list[str] | None, driver: str | None) -> tuple[list[Arch], Driver | None]:

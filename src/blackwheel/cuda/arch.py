@@ -64,6 +64,9 @@ class Arch:
         return f"sm_{self.number}{self.suffix}"
 
 
+ALL_GPUS = tuple(Arch.from_number(number) for number in sorted(_CAPABILITIES))
+
+
 def parse_arch(text: str) -> Arch:
     """Read `12.0a`, `sm_120a`, `SM120` or `120`."""
     match = _NUMBER.fullmatch(text.strip().lower())
@@ -72,7 +75,7 @@ def parse_arch(text: str) -> Arch:
         first_with_suffix = {"": 7, "a": 9, "f": 10}[arch.suffix]
         if arch.number in _CAPABILITIES and arch.major >= first_with_suffix:
             return arch
-    known = ", ".join(Arch.from_number(number).dotted for number in sorted(_CAPABILITIES))
+    known = ", ".join(gpu.dotted for gpu in ALL_GPUS)
     raise InputError(
         f"{text!r} is not a known GPU or arch.",
         f"Give a compute capability, such as sm_120 or 12.0a. Known: {known}.",

@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from blackwheel.tools.console import say
+from blackwheel.tools.home import home
 
 
 def sha256_file(path: Path) -> str:
@@ -107,3 +109,29 @@ def once(folder: Path, key: str, what: str) -> Iterator[bool]:
         yield True
         os.sync()
         write_atomic(stamp, key)
+
+
+@contextmanager
+def scratch_dir() -> Iterator[Path]:
+    """A temporary folder on disk. One that a killed run left behind is removed by the next."""
+    from filelock import FileLock, Timeout
+
+    root = home() / "scratch"
+    root.mkdir(parents=True, exist_ok=True)
+    folder = root / uuid.uuid4().hex
+    with FileLock(folder.with_suffix(".lock")):
+        for other in root.iterdir():
+            if other.is_dir():
+                with suppress(Timeout), FileLock(other.with_suffix(".lock"), timeout=0):
+                    shutil.rmtree(other, ignore_errors=True)
+                    other.with_suffix(".lock").unlink(missing_ok=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def new_log(name: str) -> Path:
+    return home() / "logs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"

@@ -12,7 +12,8 @@ from blackwheel.errors import DamagedError
 FATBIN = b".nv_fatbin"
 RELOCATABLE = b"__nv_relfatbin"
 WRAPPERS = b".nvFatBinSegment"
-ET_REL, ET_DYN = 1, 3
+WRAPPER_MAGIC = b"\xb1CbF"
+ET_DYN = 3
 
 _DYNAMIC = struct.Struct("<qQ")
 _SHT_DYNAMIC = 6

@@ -1,0 +1,62 @@
+"""A PEP 517 backend that compiles FlashInfer modules ahead of time, into one wheel."""
+
+import importlib
+import itertools
+import json
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PACKAGE = "flashinfer_jit_cache"
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith("torch."):
+        return getattr(importlib.import_module("torch"), value.removeprefix("torch."))
+    return value
+
+
+def _specs() -> Iterator[Any]:
+    """Call each of the recipe's generators, once for every combination of its list arguments."""
+    for module in json.loads(os.environ["BLACKWHEEL_MODULES"]):
+        where, name = module["call"].split(":")
+        generate = getattr(importlib.import_module(where), name)
+        choices = [v if isinstance(v, list) else [v] for v in module["args"].values()]
+        for values in itertools.product(*choices):
+            made = generate(**dict(zip(module["args"], map(_value, values), strict=True)))
+            yield from made if isinstance(made, Iterator | list) else [made]
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
+) -> str:
+    from flashinfer.compilation_context import CompilationContext
+    from flashinfer.jit import build_jit_specs
+    from wheel.wheelfile import WheelFile
+
+    specs = {spec.name: spec for spec in _specs()}
+    build_jit_specs(list(specs.values()), verbose=True, skip_prebuilt=False)
+
+    version = os.environ["JIT_CACHE_VERSION"]
+    archs = sorted(f"sm{major}{minor}" for major, minor in CompilationContext().TARGET_CUDA_ARCHS)
+    tag = f"py3-none-linux_{platform.machine()}"
+    name, info = f"{PACKAGE}-{version}-{tag}.whl", f"{PACKAGE}-{version}.dist-info"
+    with WheelFile(Path(wheel_directory, name), "w") as wheel:
+        wheel.write(Path(__file__).with_name("shim.py"), f"{PACKAGE}/__init__.py")
+        contents = {"version": version, "archs": archs, "modules": sorted(specs)}
+        wheel.writestr(f"{PACKAGE}/contents.json", json.dumps(contents, indent=1))
+        for module, spec in specs.items():
+            wheel.write(spec.jit_library_path, f"{PACKAGE}/jit_cache/{module}/{module}.so")
+        wheel.writestr(
+            f"{info}/METADATA",
+            f"Metadata-Version: 2.1\nName: flashinfer-jit-cache\nVersion: {version}\n"
+            "Summary: FlashInfer modules, compiled ahead of time\nLicense: Apache-2.0\n"
+            f"Requires-Dist: flashinfer-python=={version.partition('+')[0]}\n",
+        )
+        wheel.writestr(
+            f"{info}/WHEEL",
+            f"Wheel-Version: 1.0\nGenerator: blackwheel\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        )
+    return name

@@ -1,0 +1,60 @@
+"""Each session calls the package, and passes on what follows `--`."""
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    project = nox.project.load_toml("pyproject.toml")
+    session.install("-e", ".", *nox.project.dependency_groups(project, *groups))
+
+
+def blackwheel(session: nox.Session, *args: str) -> None:
+    install(session)
+    with session.chdir(session.invoked_from):
+        session.run("blackwheel", *args, *session.posargs)
+
+
+@nox.session(name="build-12.0a")
+def build_120a(session: nox.Session) -> None:
+    """Fetch, patch, build, audit and publish the set for sm_120."""
+    blackwheel(session, "build", "--arch", "12.0a")
+
+
+@nox.session(name="build-12.1a")
+def build_121a(session: nox.Session) -> None:
+    """Fetch, patch, build, audit and publish the set for sm_121."""
+    blackwheel(session, "build", "--arch", "12.1a")
+
+
+@nox.session
+def audit(session: nox.Session) -> None:
+    """Say whether a wheel runs on a GPU."""
+    blackwheel(session, "audit")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, with the real nvcc, cuobjdump, pip and uv."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the direction of imports."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", "--strict", "src")
+    session.run("lint-imports")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure speed and memory against baselines from the same run."""
+    install(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)

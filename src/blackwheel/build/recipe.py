@@ -1,0 +1,152 @@
+"""A recipe: one matched stack, pinned. docs/recipes.md explains each key."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from blackwheel.audit.policy import Gpus
+from blackwheel.errors import InputError
+from blackwheel.tools import config
+from blackwheel.tools.config import Model, Name, Sha256
+from blackwheel.tools.home import shipped
+from blackwheel.tools.unpack import is_inside
+
+DEFAULT = "vllm-0.35"
+
+
+def _public(text: str) -> str:
+    if Version(text).local:
+        raise ValueError("give the version without a local part, which the build adds")
+    return text
+
+
+def _inside(text: str) -> str:
+    if not is_inside(text):
+        raise ValueError("give a relative path without `..`")
+    return text
+
+
+Project = Annotated[Name, AfterValidator(lambda name: str(canonicalize_name(name)))]
+Inside = Annotated[str, AfterValidator(_inside)]
+Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{40}$", to_lower=True)]
+
+
+class Source(Model):
+    sha256: Sha256 | None = None
+    git: str | None = None
+    commit: Commit | None = None
+    path: str | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if set(self.model_dump(exclude_none=True)) not in ({"sha256"}, {"git", "commit"}, {"path"}):
+            raise ValueError("give sha256, or git with commit, or path")
+        return self
+
+
+class Upstream(Model):
+    """Upstream's wheel of the same version, and what is taken from it."""
+
+    sha256: dict[Literal["x86_64", "aarch64"], Sha256]
+    take: tuple[str, ...] = ()
+    drop_if_unused: tuple[str, ...] = ()
+    seed: dict[Inside, Inside] = Field(default_factory=dict)
+    env: dict[Name, str] = Field(default_factory=dict)
+
+
+class Module(Model):
+    call: Annotated[str, StringConstraints(pattern=r"^[\w.]+:\w+$")]
+    gpus: Gpus = ""
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class Package(Model):
+    name: Project
+    version: Annotated[str, AfterValidator(_public)]
+    source: Source
+    patches: str | None = None
+    skip_patches: tuple[str, ...] = ()
+    needs: tuple[Project, ...] = ()
+    gpu_code: bool = True
+    policy: str | None = None
+    python_tag: Annotated[str, StringConstraints(pattern=r"^\w+-\w+$")] | None = None
+    env: dict[Name, str] = Field(default_factory=dict)
+    externals: Literal["wheel", "git"] = "wheel"
+    upstream: Upstream | None = None
+    modules: dict[Name, tuple[Module, ...]] = Field(default_factory=dict)
+
+    @property
+    def prebuilt(self) -> Upstream | None:
+        return self.upstream if self.externals == "wheel" else None
+
+
+class Disk(Model):
+    """GiB that each part takes."""
+
+    toolchain: float = 4.5
+    environment: float = 0.2
+    work: float = 0.1
+
+
+class Recipe(Model):
+    format: Literal[1]
+    description: str = ""
+    cuda: Annotated[str, StringConstraints(pattern=r"^\d+\.\d$")]
+    toolchain: dict[Literal["x86_64", "aarch64"], str]
+    environment: str
+    measurements: str | None = None
+    modules: Name = "core"
+    pins: dict[Project, Name] = Field(default_factory=dict)
+    disk: Disk = Disk()
+    targets: dict[str, dict[Project, str]] = Field(default_factory=dict)
+    packages: Annotated[tuple[Package, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        seen: set[str] = set()
+        for package in self.packages:
+            if package.name in seen:
+                raise ValueError(f"the package {package.name} is there twice")
+            for need in set(package.needs) - seen:
+                raise ValueError(f"{package.name} needs {need}, which must come before it")
+            seen.add(package.name)
+        for name in {name for lists in self.targets.values() for name in lists} - seen:
+            nearest = config.closest(name, sorted(seen))
+            raise ValueError(f"targets names the unknown package {name}; did you mean {nearest}")
+        return self
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("build_recipes").glob("*.toml"))}
+
+
+def find_recipe(name_or_path: str) -> Path:
+    known = shipped_recipes()
+    if name_or_path in known:
+        return known[name_or_path]
+    if not Path(name_or_path).is_file():
+        raise InputError(
+            f"{name_or_path!r} is neither a shipped recipe nor a file.",
+            f"Did you mean {config.closest(name_or_path, list(known))}?",
+        )
+    return Path(name_or_path).resolve()
+
+
+def recipe_name(path: Path) -> str:
+    """A name that is safe as a folder, and on a compiler's command line."""
+    return re.sub(r"[^A-Za-z0-9._-]|^\.", "_", path.stem)
+
+
+def locate(recipe: Path, reference: str) -> Path:
+    """A file that a recipe names: beside the recipe, or else among the shipped ones."""
+    roots = (recipe.parent, shipped("build_recipes"), shipped("patches").parent)
+    for root in roots:
+        if (root / reference).exists():
+            return (root / reference).resolve()
+    raise InputError(
+        f"{recipe}: {reference} does not exist.", "Give a path relative to the recipe's folder."
+    )

@@ -1,0 +1,91 @@
+"""`blackwheel build`."""
+
+from typing import Annotated
+
+import typer
+
+from blackwheel.cli import options
+from blackwheel.cuda.driver import parse_driver
+from blackwheel.errors import InputError
+from blackwheel.tools.console import printable
+
+
+def _package_archs(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--package-arch {pair} has no `=`.", "Write it as vllm=12.0f.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def build(
+    arch: Annotated[
+        str, typer.Option(metavar="LIST", help="The target: 12.0a, 12.1a, '12.0a;12.1a', ...")
+    ] = "12.0a",
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME|PATH", help="See `blackwheel recipe list`.")
+    ] = "vllm-0.35",
+    driver: options.DriverText = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PACKAGE", help="Only this package and what it needs. May repeat."),
+    ] = None,
+    modules: Annotated[
+        str | None, typer.Option(metavar="SET", help="FlashInfer's module set.")
+    ] = None,
+    jobs: options.Jobs = None,
+    memory: options.Memory = None,
+    index: options.IndexDir = options.DEFAULT_INDEX,
+    plan: Annotated[bool, typer.Option("--plan", help="Print the plan; build nothing.")] = False,
+    retarget: Annotated[bool, typer.Option(help="Compile what is left as PTX.")] = True,
+    skip_patch: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave a patch out. May repeat.")
+    ] = None,
+    package_arch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PACKAGE=LIST", help="One package's own arch list. May repeat."),
+    ] = None,
+    remote_cache: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL|DIR",
+            envvar="BLACKWHEEL_REMOTE_CACHE",
+            help="A shared compiler cache: redis://, http:// or a folder.",
+        ),
+    ] = None,
+    notify: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="A shell command to run at the end, good or bad."),
+    ] = None,
+) -> None:
+    """Fetch, patch, build, audit and publish a recipe's wheels."""
+    from blackwheel.build import describe, run
+    from blackwheel.build.notify import notifying
+    from blackwheel.build.plan import Request, make_plan
+    from blackwheel.build.record import Record
+
+    with notifying(None if plan else notify) as facts:
+        planned = make_plan(
+            Request(
+                arch=arch,
+                recipe=recipe,
+                driver=None if driver is None else parse_driver(driver),
+                only=only or (),
+                modules=modules,
+                jobs=jobs,
+                memory=options.gib(memory),
+                index=index,
+                retarget=retarget,
+                skip_patches=skip_patch or (),
+                package_archs=_package_archs(package_arch or []),
+                remote_cache=remote_cache,
+            )
+        )
+        if plan:
+            print(printable(describe.describe(planned)))
+            return
+        record = Record(planned)
+        facts |= {"RECORD": str(record.path), "REPORT": str(record.report)}
+        done = run.build(planned, record)
+        facts["MESSAGE"] = done.install
+    print("Published:" if done.is_new else "Already published, and unchanged:")
+    print(*(f"  {name}" for name in done.wheels), "Install with:", done.install, sep="\n")
