@@ -123,7 +123,7 @@ def _environment(root: Path, sites: list[Path]) -> list[Subject]:
         if (match := _RUNTIME.match(path.name))
     }
     for site in sites:
-        owners = {}
+        owners: dict[str, str] = {}
         for record in site.glob("*.dist-info/RECORD"):
             rows = csv.reader(record.read_text(errors="replace").splitlines())
             owners |= {row[0]: record.parent.stem for row in rows if row}

@@ -36,6 +36,6 @@ def build_wheel(plan: Plan, package: PackagePlan, log: Path, extra: Mapping[str,
         return out / hooks.build_wheel(str(out))
     except BackendUnavailable as error:
         raise InputError(
-            f"The backend of {package.name}, {backend}, cannot be imported: {error.message}",
+            f"The backend of {package.name}, {backend}, cannot be imported: {error}",
             f"Add what it needs to {plan.requirements}.",
         ) from error

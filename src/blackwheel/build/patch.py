@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 
-from unidiff import PatchSet, UnidiffParseError
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchSet
 
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.tools.config import read_text
@@ -42,11 +43,11 @@ def _parse(patch: Path) -> PatchSet:
     return parsed
 
 
-def _sides(hunk: object) -> tuple[list[str], list[str]]:
+def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
     old: list[str] = []
     new: list[str] = []
     touched: list[list[str]] = []
-    for line in hunk:  # type: ignore[attr-defined]
+    for line in hunk:
         if line.line_type == "\\":  # no newline at the end of the line before
             for side in touched:
                 side[-1] = side[-1].removesuffix("\n")

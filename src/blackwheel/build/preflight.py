@@ -70,6 +70,6 @@ def check(plan: Plan, package: PackagePlan, steps: Graph) -> None:
         raise RefusedError(
             f"Preflight stopped {package.name} before any kernel was compiled. "
             + " ".join(finding.message for finding in problems),
-            f"Check the arch and the patches, or turn retarget on. The tree is in {package.source}.",
+            f"Check the arch and the patches, or turn retarget on. The tree: {package.source}.",
         )
     say(f"preflight: {package.name}: {counted(len(steps.steps), 'file')}, and the archs are right")

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from blackwheel import __version__
-from blackwheel.cli import audit, build, retarget
+from blackwheel.cli import audit, build, retarget, smoke
 from blackwheel.errors import BlackwheelError, InputError
 from blackwheel.tools.console import printable
 from blackwheel.tools.home import home
@@ -30,6 +30,7 @@ app = typer.Typer(
 app.command()(build.build)
 app.command()(audit.audit)
 app.command()(retarget.retarget)
+app.command()(smoke.smoke)
 
 
 def _version(asked: bool) -> None:

@@ -50,8 +50,8 @@ def read_cubin(data: Window, suspect: Callable[[str], bool]) -> Code:
             if text.size <= _SHORT_SASS and suspect(name) and not _stores(text.read()):
                 stubs.add(name)
         elif section.name == b".note.nv.tkinfo":
-            if match := _RELEASE.search(elf.content(data, section).read()):
-                toolkit = int(match[1]), int(match[2])
+            match = _RELEASE.search(elf.content(data, section).read())
+            toolkit = (int(match[1]), int(match[2])) if match else toolkit
     return Code(tuple(names), frozenset(stubs), toolkit)
 
 

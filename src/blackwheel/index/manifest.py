@@ -73,6 +73,6 @@ class Manifest(BaseModel):
         if current is None:
             return "# Every set of this tree is yanked.\n"
         wheels = {self.files[name].project: self.files[name].version for name in current.files}
-        pins = {canonicalize_name(name): version for name, version in current.pins.items()}
+        pins = {str(canonicalize_name(name)): version for name, version in current.pins.items()}
         lines = [f"{name}=={version}" for name, version in sorted({**pins, **wheels}.items())]
         return "\n".join([f"# Set {current.number}, written by Blackwheel.", *lines, ""])

@@ -112,7 +112,7 @@ def compile_all(
         folder = files.fresh_dir(scratch / task.key)
         text = task.entry.plain().read().partition(b"\0")[0]
         (folder / "unit.ptx").write_bytes(text)
-        argv = [task.ptxas.install(), f"-arch={task.arch}", *task.options]
+        argv = [str(task.ptxas.install()), f"-arch={task.arch}", *task.options]
         seconds, memory = len(text) / _BYTES_PER_SECOND, len(text) * _MEMORY_PER_BYTE
         argv += ["unit.ptx", "-o", "unit.cubin"]
         jobs.append(Job(task.name, argv, seconds + 0.1, memory + _MEMORY_FLOOR, folder))

@@ -140,7 +140,7 @@ class Wheel:
                     break
                 crc = isal_zlib.crc32(chunk, crc)
                 yield chunk
-        except isal_zlib.error as error:
+        except isal_zlib.error as error:  # type: ignore[misc]
             raise DamagedError("it does not inflate") from error
         if (size, crc) != (info.file_size, info.CRC):
             raise DamagedError("its size or checksum is wrong")

@@ -142,7 +142,7 @@ def _pack(name: str, content: Content, scratch: Path) -> _Packed:
     # code that is already compressed, where a higher level gains little.
     large = is_file and stream.seek(0, io.SEEK_END) > _LARGE
     deflater = zlib.compressobj(1 if large else 6, wbits=-15)
-    out = tempfile.SpooledTemporaryFile(_CHUNK, dir=scratch)  # noqa: SIM115
+    out = tempfile.SpooledTemporaryFile(_CHUNK, dir=str(scratch))  # noqa: SIM115
     for chunk in _drain(stream):
         sha256.update(chunk)
         info.CRC = zlib.crc32(chunk, info.CRC)
