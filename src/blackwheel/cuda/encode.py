@@ -22,14 +22,14 @@ def sass_image(cubin: bytes, arch: Arch, compression: int) -> bytes:
     sections = elf.read_sections(data)
     flags = fatbin.LINUX_64 | compression | fatbin.SUFFIX_FLAGS.get(arch.suffix, 0)
 
-    # From sm_100 on, the header repeats the cubin's compatibility attributes.
+    # From sm_100 on, the header repeats the cubin's compatibility attributes, after a zero.
     extra = b""
     if any(section.name.startswith(b".nv.merc.") for section in sections):
         flags |= fatbin.MERCURY
         for section in sections:
             if section.name == b".nv.compat":
                 pointer = fatbin.POINTER.pack(fatbin.IMAGE.size + fatbin.POINTER.size, section.size)
-                extra = _pad(pointer + elf.content(data, section).read() + b"\0")
+                extra = _pad(pointer + b"\0" + elf.content(data, section).read())
 
     packed = b""
     if compression == fatbin.LZ4:

@@ -1,5 +1,6 @@
 """Starts every subprocess, each in a session that cannot outlive Blackwheel."""
 
+import contextlib
 import functools
 import os
 import re
@@ -67,6 +68,10 @@ def start(
             f"Cannot run {argv[0]}: {error.strerror}.", "Install it, or check the path."
         ) from error
     _tell_reaper(f"+{child.pid}")
+    if (niceness := os.nice(0)) > 0:
+        # Linux may share the processor out by session, which would undo the user's `nice`.
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{child.pid}/autogroup").write_text(str(niceness))
     return child
 
 

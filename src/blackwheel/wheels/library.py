@@ -23,8 +23,8 @@ _MAX_DYNAMIC = 1 << 20
 
 def file_window(stream: IO[bytes]) -> Window:
     stream.flush()
-    descriptor = stream.fileno()
-    return Window(lambda at, size: os.pread(descriptor, size, at), os.fstat(descriptor).st_size)
+    total = os.fstat(stream.fileno()).st_size
+    return Window(lambda at, size: os.pread(stream.fileno(), size, at), total)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""Known answers for wheels on PyPI. Units are native/jit/ptx_too_new/absent."""
+
+import pytest
+
+from support.cli import audit_one, codes, units
+from support.wheels import real
+
+ROWS = [
+    (
+        *("vllm 0.15.1 x86_64", "sm_120", "570.211.01", "fails", "ptx-too-new", 575),
+        "_C 51/0/22/34 _moe_C 11/0/15/7 _vllm_fa2_C 0/0/60/0 _vllm_fa3_C 0/0/0/222",
+    ),
+    (
+        *("vllm 0.15.1 x86_64", "sm_120", "580", "jit", "", 575),
+        "_C 51/22/0/34 _moe_C 11/15/0/7 _vllm_fa2_C 0/60/0/0",
+    ),
+    (
+        *("vllm 0.18.0 aarch64", "sm_121", "580", "fails", "near-miss group-absent", None),
+        "_C 36/21/0/46",
+    ),
+    (
+        *("vllm 0.35.0 x86_64", "sm_120", "580", "fails", "ptx-too-new", 595),
+        "_C_stable_libtorch 72/0/15/31 _moe_C_stable_libtorch 18/0/11/5 _vllm_fa2_C 0/0/76/0",
+    ),
+    (
+        *("vllm 0.35.0 x86_64", "sm_120", "595", "jit", "", 595),
+        "_C_stable_libtorch 72/15/0/31 _moe_C_stable_libtorch 18/11/0/5 _vllm_fa2_C 0/76/0/0",
+    ),
+    (
+        *("vllm 0.35.0 aarch64", "sm_121", "580", "fails", "ptx-too-new", 595),
+        "_C_stable_libtorch 72/0/15/26",
+    ),
+    (
+        *("faiss-gpu-cu12 1.13.2 x86_64", "sm_90", "580", "fails", "nothing-loads", None),
+        "libfaiss-aa62252d 0/0/0/182",
+    ),
+    (
+        *("torchvision 0.25.0 x86_64", "sm_120", "570", "native", "", 570),
+        "_C 6/0/0/0 libnvjpeg 11/0/0/0",
+    ),
+]
+
+
+@pytest.mark.parametrize(("key", "gpu", "driver", "verdict", "errors", "oldest", "counts"), ROWS)
+def test_known_answer(key, gpu, driver, verdict, errors, oldest, counts):
+    status = 0 if verdict == "native" else 1
+    wheel = audit_one(real(key), "--gpu", gpu, "--driver", driver, "--cuobjdump", status=status)
+    assert (wheel["verdict"], wheel["oldest_driver"]) == (verdict, oldest)
+    assert codes(wheel) == set(errors.split())
+    found = {each["path"].split("/")[-1].split(".")[0]: units(each) for each in wheel["libraries"]}
+    expected = dict(zip(counts.split()[::2], counts.split()[1::2], strict=True))
+    assert {name: found[name] for name in expected} == expected
+    assert wheel["refereed_images"] > 0
+    if "near-miss" in errors:
+        assert "sm_120a does not load on sm_121, and is all there is for 16 units" in str(wheel)
+
+
+def test_vllm_groups_and_its_family_units():
+    from blackwheel.audit.read import Reader
+    from blackwheel.cuda import loader
+    from blackwheel.cuda.arch import Arch
+    from blackwheel.wheels.archive import Wheel
+
+    path, gpu = real("vllm 0.35.0 x86_64"), Arch(12, 0)
+    groups = audit_one(path, "--gpu", "sm_120", "--driver", "580")["groups"]
+    assert {group["name"]: units(group) for group in groups if group["required"]} == {
+        "Marlin MoE": "0/0/10/0",
+        "Marlin": "0/0/12/0",
+        "FlashAttention 2": "0/0/76/0",
+        "NVFP4 quantization": "3/0/0/0",
+        "NVFP4 GEMM": "2/0/0/0",
+        "FP8 scaled GEMM": "2/0/0/0",
+    }
+    with Wheel(path) as wheel:
+        (facts,) = Reader([gpu]).wheel(wheel, ["vllm/_C_stable_libtorch.abi3.so"])
+    assert [str(loader.choose(unit.images, gpu)) for unit in facts.units].count("sm_120f") == 18

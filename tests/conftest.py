@@ -1,0 +1,57 @@
+"""Tests share downloads and toolchains with the user's real home, and nothing else."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from blackwheel.build.plan import Request, make_plan
+from blackwheel.tools import conda
+from blackwheel.tools.home import home as blackwheel_home
+from support.homes import make_home
+from support.nvcc import Nvcc
+from support.server import serving
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REAL_HOME = blackwheel_home()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    folder = make_home(tmp_path_factory.mktemp("home"), REAL_HOME)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BLACKWHEEL_HOME", str(folder))
+        for name in ("MAX_JOBS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+            patch.delenv(name, raising=False)
+        yield folder
+
+
+@pytest.fixture
+def empty_home(tmp_path, monkeypatch) -> Path:
+    """A home with nothing at all in it."""
+    monkeypatch.setenv("BLACKWHEEL_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def own_home(empty_home) -> Path:
+    """A home with cold caches, that shares only downloads and toolchains."""
+    return make_home(empty_home, REAL_HOME)
+
+
+@pytest.fixture(scope="session")
+def toolchain(home):
+    return conda.install(make_plan(Request(recipe="sample")).lock)
+
+
+@pytest.fixture(scope="session")
+def nvcc(toolchain, tmp_path_factory):
+    return Nvcc(toolchain, tmp_path_factory.mktemp("nvcc"))
+
+
+@pytest.fixture
+def mirror():
+    with serving() as server:
+        yield server

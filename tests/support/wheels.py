@@ -1,0 +1,64 @@
+"""Wheels to test with: small ones made here, and real ones pinned by hash."""
+
+import base64
+import csv
+import hashlib
+import zipfile
+from pathlib import Path
+
+from blackwheel.tools import pypi
+
+PINS = {
+    "vllm 0.15.1 x86_64": ("d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92"),
+    "vllm 0.18.0 aarch64": ("66a2c5bcf1bdf8de3e63b9fee067754068108cd510c65ffba70ff4368c33cba8"),
+    "vllm 0.35.0 aarch64": ("c83a6cbd23f42e80015d7952c68addc8c4d5605fe13f8374c48d927024ddfe4c"),
+    "vllm 0.35.0 x86_64": ("c1d271311e83a8272ef2b596f28f1145599dde26acdcc38046bb306fc762475b"),
+    "faiss-gpu-cu12 1.13.2 x86_64": (
+        "752fa4044ec10a3a55f4fa0e81472db8915b4fa40bec6166959c69391b3e5142"
+    ),
+    "torchvision 0.25.0 x86_64": (
+        "153c0d2cbc34b7cf2da19d73450f24ba36d2b75ec9211b9962b5022fb9e4ecee"
+    ),
+}
+
+
+def real(key) -> Path:
+    name, version, *_ = key.split()
+    return pypi.fetch_pinned(name, version, PINS[key])
+
+
+def make_wheel(folder, members, name="demo", version="1.0", tag="py3-none-linux_x86_64", meta=""):
+    stem = f"{name.replace('-', '_')}-{version}"
+    info = f"{stem}.dist-info"
+    members = {
+        key: value.read_bytes() if isinstance(value, Path) else value
+        for key, value in members.items()
+    }
+    members[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{meta}"
+    members[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"
+    members[f"{info}/RECORD"] = "".join(f"{key},,\n" for key in [*members, f"{info}/RECORD"])
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stem}-{tag}.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, value in members.items():
+            archive.writestr(zipfile.ZipInfo(key), value, zipfile.ZIP_DEFLATED, 1)
+    return path
+
+
+def contents(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def assert_true_record(path):
+    members = contents(path)
+    (record,) = (name for name in members if name.endswith(".dist-info/RECORD"))
+    rows = {row[0]: row[1:] for row in csv.reader(members.pop(record).decode().splitlines())}
+    assert rows.pop(record) == ["", ""]
+    assert rows == {
+        name: [
+            "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()[:-1],
+            str(len(data)),
+        ]
+        for name, data in members.items()
+    }
