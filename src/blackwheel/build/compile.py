@@ -5,6 +5,7 @@ backend's own commands first run under our scheduler, which fills ccache. The ba
 then runs whole, finds each file in the cache, and links and packs the wheel.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -60,6 +61,9 @@ def compile_package(
     say(f"{title}: {counted(len(compiled), 'file')} compiled, {cached} from the cache")
 
     wheel = backend.build_wheel(plan, package, record.log, {"CCACHE_STATSLOG": str(stats / "all")})
-    if again := _results(stats / "all").count("cache_miss"):
+    # The log has a `# SOURCE` line before each result. CMake's own probes do not count.
+    log, sources = "\n".join(_results(stats / "all")), {Path(s.source).name for s in graph.steps}
+    missed = re.findall(r"(?m)^# (.*)\ncache_miss$", log)
+    if again := sum(Path(source).name in sources for source in missed):
         say(f"{title}: the backend compiled {counted(again, 'file')} that the cache did not hold")
     return wheel

@@ -75,6 +75,8 @@ def operating(plan: Plan, package: PackagePlan) -> dict[str, str]:
         "CCACHE_DIR": str(home() / "ccache"),
         "CCACHE_BASEDIR": str(home()),
         "CCACHE_NOHASHDIR": "1",
+        # uv's hard links touch the ctime of torch's headers while another run reads them.
+        "CCACHE_SLOPPINESS": "include_file_ctime",
         "CCACHE_MAXSIZE": os.environ.get("CCACHE_MAXSIZE", "20G"),
         # ccache hashes neither cicc and ptxas nor nvcc's flag variables.
         "CCACHE_COMPILERCHECK": "string:"

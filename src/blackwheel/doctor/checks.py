@@ -50,6 +50,8 @@ def _call(operator: Any, **known: Any) -> Any:
     overload = operator.out if "out" in operator.overloads() else operator.default
     arguments = overload._schema.arguments
     result = overload(**{each.name: known.get(each.name) for each in arguments})
+    # Some operators do not check their launch. torch's next kernel picks the error up.
+    torch.ones(1, device="cuda")
     torch.cuda.synchronize()
     return result
 

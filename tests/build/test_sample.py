@@ -1,0 +1,206 @@
+"""The sample recipe through every stage, with the real nvcc."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from blackwheel.cuda.window import Window
+from blackwheel.tools.files import sha256_file
+from blackwheel.wheels.library import Library
+from support.builds import (
+    build,
+    compiled,
+    last_record,
+    new_environment,
+    pip,
+    published,
+    sample_copy,
+    says,
+)
+from support.cli import audit_one, blackwheel, error_of
+from support.wheels import assert_true_record, contents
+
+WHEEL = "blackwheel_sample-1.0+cu130.sm120a-py3-none-manylinux_2_28_x86_64.whl"
+ALL = ["fp4.cu", "matmul.cu", "square.cu"]
+ROOT = Path(__file__).parents[2]
+
+
+def provenance(wheel):
+    return json.loads(next(v for k, v in contents(wheel).items() if k.endswith("/blackwheel.json")))
+
+
+def test_from_source_to_pip_install(tmp_path, own_home):
+    index = tmp_path / "my index"
+    command = shlex.split(build(index).stdout.splitlines()[-1])
+    (wheel,) = published(index)
+    assert (wheel.name, compiled()) == (WHEEL, ALL)
+    assert audit_one(wheel, "--gpu", "120", "--driver", "580", status=0)["verdict"] == "native"
+    assert_true_record(wheel)
+
+    members = contents(wheel)
+    assert Library(Window.of(members["blackwheel_sample/libkernels.so"])).links().search_path == ()
+    assert [name for name, data in members.items() if b"/toolchains/" in data] == []
+    assert [name for name, data in members.items() if bytes(own_home) in data] == []
+    record = provenance(wheel)
+    assert [patch["name"][5:] for patch in record["patches"]] == [
+        "keep-suffix.patch",
+        "matmul-native.patch",
+    ]
+    assert record["compiled"] == ["blackwheel_sample/libkernels.so"]
+
+    python = new_environment(tmp_path / "env")
+    assert command[0] == "pip"
+    pip(python, *command[1:], "--index-url", (tmp_path / "empty").as_uri())
+    assert says(python, "import blackwheel_sample as s; print(s.has_fp4())") == "True"
+
+
+def test_rebuilds(tmp_path, own_home):
+    index, recipe = tmp_path / "index", sample_copy(tmp_path)
+    build(index, recipe=recipe)
+    first = sha256_file(published(index)[0])
+
+    assert "Already published" in build(index, recipe=recipe).stdout
+    assert [stage["stage"] for stage in last_record()["stages"]] == ["publish"]
+
+    shutil.rmtree(own_home / "work/sample/12.0a")
+    build(tmp_path / "second", recipe=recipe)
+    assert (compiled(), sha256_file(published(tmp_path / "second")[0])) == ([], first)
+
+    (tmp_path / "patches/blackwheel-sample/1.0/0003-cube.patch").write_text(
+        "Cube\n\n--- a/kernels/square.cu\n+++ b/kernels/square.cu\n@@ -6 +6 @@\n"
+        "-  if (at < size) out[at] = in[at] * in[at];\n"
+        "+  if (at < size) out[at] = in[at] * in[at] * in[at];\n"
+    )
+    assert "sm120a-1-py3" in build(index, recipe=recipe).stdout
+    assert compiled() == ["square.cu"]
+    assert "blackwheel-sample: patch 0003-cube.patch added." in last_record()["changes"]
+    assert sha256_file(index / "cu130/sm120a/files" / WHEEL) == first
+
+    # No false hit, though ccache cannot see this variable.
+    build(index, recipe=recipe, env={"NVCC_APPEND_FLAGS": "--use_fast_math"})
+    assert compiled() == ALL
+
+
+@pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        (["--skip-patch", "keep-suffix"], "FP4 quantization is missing"),
+        (["--skip-patch", "matmul-native", "--no-retarget"], "1 unit (Matmul) only as PTX"),
+    ],
+)
+def test_without_a_patch_preflight_stops_the_build(tmp_path, args, said):
+    error = error_of("build", "--recipe", "sample", "--index", tmp_path, *args, status=1)
+    assert "before any kernel was compiled" in error
+    assert said in error
+    assert (last_record()["files"], published(tmp_path)) == ([], [])
+
+
+def test_retarget_mends_what_is_left_as_ptx(tmp_path):
+    build(tmp_path, "--skip-patch", "matmul-native", "--arch", "12.0a;12.1a")
+    (wheel,) = published(tmp_path)
+    assert "+cu130.sm120a.sm121a-" in wheel.name
+    assert provenance(wheel)["retargeted"][0]["gpus"] == ["sm_120", "sm_121"]
+    blackwheel("audit", wheel, "--gpu", "RTX 5090", "--gpu", "GB10")
+
+
+def test_one_refused_wheel_keeps_the_whole_set_out(tmp_path):
+    """The second package's matmul is a stub, which no flag shows and only the audit finds."""
+    recipe = sample_copy(tmp_path)
+    stub = shutil.copytree(tmp_path / "projects/sample", tmp_path / "projects/stub")
+    for name, old, new in [
+        ("kernels/matmul.cu", "out[at] = sum;", 'asm("trap;");'),
+        ("pyproject.toml", "blackwheel-sample", "stub"),
+    ]:
+        (stub / name).write_text((stub / name).read_text().replace(old, new))
+    second = recipe.read_text().partition("[[packages]]")[2]
+    second = second.replace('"blackwheel-sample"', '"stub"').replace('sample"', 'stub"')
+    recipe.write_text(f"{recipe.read_text()}[[packages]]{second}")
+
+    error = error_of("build", "--recipe", recipe, "--index", tmp_path / "index", status=1)
+    assert "Matmul is an empty or trapping stub" in error
+    assert Path(error.rpartition("kept for inspection: ")[2]).is_file()
+    assert published(tmp_path / "index") == []
+
+
+def test_a_compile_error_is_shown_and_notified(tmp_path):
+    recipe = sample_copy(tmp_path)
+    (tmp_path / "projects/sample/kernels/square.cu").write_text('#error "$(touch pwned) <b>"\n')
+    notify = 'echo "$BLACKWHEEL_STATUS $BLACKWHEEL_MESSAGE" > note; cp "$BLACKWHEEL_REPORT" .'
+    error = error_of("build", "--recipe", recipe, "--notify", notify, status=1, cwd=tmp_path)
+    assert "square.cu:1:2: error: #error" in error
+    assert "build.log" in error
+    assert (tmp_path / "note").read_text().startswith("failed compile: blackwheel-sample")
+    assert not (tmp_path / "pwned").exists()
+    assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *args], cwd=folder, text=True).strip()
+
+
+def commit_all(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "test")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def test_a_fork_at_a_commit(tmp_path):
+    fork = shutil.copytree(ROOT / "build_recipes/projects/sample", tmp_path / "fork")
+    commit = commit_all(fork)
+    (fork / "CMakeLists.txt").write_text("a later commit, which must not be built")
+    commit_all(fork)
+    source = f'source = {{ git = "{fork.as_uri()}", commit = "{commit}" }}'
+    build(tmp_path, recipe=sample_copy(tmp_path, ('source.path = "projects/sample"', source)))
+    assert provenance(published(tmp_path)[0])["source"]["commit"] == commit
+
+
+def test_an_sdist_whose_download_is_cut(tmp_path, mirror):
+    build(tmp_path / "first")  # the mirror has no cmake for a new environment
+    sdist = tmp_path / "blackwheel_sample-1.0.tar.gz"
+    with tarfile.open(sdist, "w:gz") as tar:
+        tar.add(ROOT / "build_recipes/projects/sample", "blackwheel_sample-1.0")
+    sha256 = mirror.add(sdist.name, sdist.read_bytes())
+    recipe = sample_copy(
+        tmp_path, ('source.path = "projects/sample"', f'source.sha256 = "{sha256}"')
+    )
+    mirror.cuts = 6
+    build(tmp_path / "index", recipe=recipe, env=mirror.env, status=2)
+    assert published(tmp_path / "index") == []
+    build(tmp_path / "index", recipe=recipe, env=mirror.env)
+    assert provenance(published(tmp_path / "index")[0])["source"]["sha256"] == sha256
+
+
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, how):
+    import uv
+
+    from blackwheel.build.environment import uv_variables
+
+    def run_uv(*args):
+        subprocess.run([uv.find_uv_bin(), *args, "-q"], env=uv_variables(), check=True)
+
+    copy = tmp_path / "copy"
+    for name in ("src", "build_recipes", "patches"):
+        shutil.copytree(ROOT / name, copy / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    if how == "wheel":
+        run_uv("build", copy, "--out-dir", tmp_path / "dist")
+        what = next((tmp_path / "dist").glob("*.whl"))
+    else:
+        commit_all(copy)
+        what = f"git+{copy.as_uri()}"
+    python = new_environment(tmp_path / "env")
+    run_uv("pip", "install", "--python", python, what)
+    shutil.rmtree(copy)
+    command = [python.with_name("blackwheel"), "build"]
+    subprocess.run([*command, "--recipe", "sample"], cwd=tmp_path, check=True)
+    assert [wheel.name for wheel in published(tmp_path / "wheelhouse")] == [WHEEL]
+    assert "marlin-native.patch" in subprocess.check_output([*command, "--plan"], text=True)

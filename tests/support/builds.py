@@ -1,0 +1,53 @@
+"""Builds of the sample recipe, and installs from the index that they leave."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+from blackwheel.tools.home import home, shipped
+from support.cli import blackwheel
+
+
+def sample_copy(folder, *replacements):
+    """The sample recipe with its own copies of the source and the patches, to change."""
+    shutil.copytree(shipped("build_recipes") / "projects/sample", folder / "projects/sample")
+    shutil.copytree(shipped("patches") / "blackwheel-sample", folder / "patches/blackwheel-sample")
+    text = (shipped("build_recipes") / "sample.toml").read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "sample.toml").write_text(text)
+    return folder / "sample.toml"
+
+
+def build(index, *args, recipe="sample", **options):
+    return blackwheel("build", "--recipe", recipe, "--index", index, *args, **options)
+
+
+def last_record():
+    newest = max(home().glob("runs/*/record.json"), key=lambda path: path.stat().st_mtime_ns)
+    return json.loads(newest.read_text())
+
+
+def compiled():
+    """The sources that the last run really compiled."""
+    files = (each for each in last_record()["files"] if each["stage"] == "compile")
+    return sorted(each["name"].rpartition("/")[2] for each in files if not each["cached"])
+
+
+def published(index):
+    return sorted(index.glob("*/*/files/*.whl"))
+
+
+def new_environment(folder):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    return folder / "bin" / "python"
+
+
+def pip(python, *args):
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, *args], check=True)
+
+
+def says(python, code):
+    return subprocess.check_output([python, "-c", code], text=True).strip()
