@@ -37,6 +37,12 @@ def audit(session: nox.Session) -> None:
 
 
 @nox.session
+def serve(session: nox.Session) -> None:
+    """Serve the index over HTTP."""
+    blackwheel(session, "index", "serve")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, with the real nvcc, cuobjdump, pip and uv."""
     install(session, "test")

@@ -3,7 +3,6 @@
 import struct
 
 import pytest
-
 from support.cli import audit, audit_one, blackwheel, codes, units
 from support.nvcc import named
 from support.wheels import make_wheel
@@ -15,7 +14,8 @@ struct float_e4m3_t; struct float_e2m1_t;
 template <int> struct MainloopSm120TmaWarpSpecialized;
 template <int> struct MainloopSm120TmaWarpSpecializedBlockScaled;
 #define KERNEL(space, name) namespace space { \
-  template <int N> __global__ void name(int* p) { *p = N; } template __global__ void name<1>(int*); }
+  template <int N> __global__ void name(int* p) { *p = N; } \
+  template __global__ void name<1>(int*); }
 KERNEL(marlin, Marlin)
 KERNEL(marlin_moe_wna16, Marlin)
 KERNEL(flash, flash_fwd_kernel)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from blackwheel.audit import judge
+from blackwheel.audit import judge, referee
 from blackwheel.audit.inputs import file_subject
 from blackwheel.audit.policy import Policy
 from blackwheel.audit.report import Report, Verdict, report_json
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
-from blackwheel.errors import RefusedError
+from blackwheel.errors import InputError, RefusedError
 from blackwheel.tools import files
 
 
@@ -55,3 +55,27 @@ def admit(
     verdicts = {report.verdict for report in reports}
     worst = Verdict.JIT if Verdict.JIT in verdicts else reports[0].verdict
     return Admitted(path, sha256, worst, [report_json(report) for report in reports])
+
+
+def admit_wheels(
+    paths: Sequence[Path],
+    gpus: Sequence[Arch],
+    driver: Driver | None,
+    allow_jit: bool,
+    allow_no_gpu_code: bool,
+) -> list[Admitted]:
+    """Anyone's wheels, through the same gate as a build's."""
+    flags = {Verdict.JIT: "--allow-jit", Verdict.NO_GPU_CODE: "--allow-no-gpu-code"}
+    accepted = [Verdict.NATIVE]
+    accepted += [Verdict.JIT] * allow_jit + [Verdict.NO_GPU_CODE] * allow_no_gpu_code
+    admitted = []
+    for path in dict.fromkeys(paths):
+        if path.suffix != ".whl" or not path.is_file():
+            raise InputError(f"{path} is not a wheel file.", "Give the paths of .whl files.")
+        sha256, reports = examine(path, gpus, driver, referee.install())
+        refused = next((each for each in reports if each.verdict not in accepted), reports[0])
+        steps = [finding.remedy for finding in refused.wheels[0].findings[:1]]
+        steps += [f"give {flags[refused.verdict]}"] if refused.verdict in flags else []
+        remedy = f"Nothing was published. Next: {', or '.join(steps)}"
+        admitted.append(admit(path, sha256, reports, accepted, remedy))
+    return admitted

@@ -96,12 +96,17 @@ def _walk(root: Path) -> Iterator[Path]:
             yield from (Path(folder, name) for name in sorted(names))
 
 
-def _folder(root: Path) -> list[Subject]:
+def site_folders(root: Path) -> list[Path]:
+    """Where an environment's packages are. Empty for any other folder."""
     sites = {site.resolve() for site in root.glob("lib*/python*/*-packages")}
     if any(root.glob("*.dist-info")):
         sites.add(root.resolve())
-    if sites:
-        return _environment(root, sorted(sites))
+    return sorted(sites)
+
+
+def _folder(root: Path) -> list[Subject]:
+    if sites := site_folders(root):
+        return _environment(root, sites)
     if (root / "Lib" / "site-packages").is_dir():
         raise InputError(f"{root}: Windows environments are not supported.", "Use a Linux one.")
     paths = list(_walk(root))

@@ -113,7 +113,7 @@ def assemble(plan: Plan, package: PackagePlan, built: Path, out: Path, log: Path
             wheel,
             out,
             changes,
-            metadata=provenance.metadata_files(record),
+            metadata=provenance.metadata_files(package.name, package.version, record),
             version=package.version,
             tag=f"{package.package.python_tag or python}-"
             + (manylinux.tag() if is_native else platform),

@@ -6,7 +6,6 @@ then runs whole, finds each file in the cache, and links and packs the wheel.
 """
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from blackwheel.build import backend, variables
@@ -23,10 +22,8 @@ def _results(stats: Path) -> list[str]:
     return stats.read_text().splitlines() if stats.is_file() else []
 
 
-def compile_package(
-    plan: Plan, package: PackagePlan, graph: Graph, record: Record, launcher: Mapping[str, str]
-) -> Path:
-    env = variables.environment(plan, package) | dict(launcher)
+def compile_package(plan: Plan, package: PackagePlan, graph: Graph, record: Record) -> Path:
+    env = variables.environment(plan, package)
     if graph.generated:
         argv = [*graph.ninja, f"-j{plan.jobs}", *graph.generated]
         process.run(argv, record.log, f"Generating sources of {package.name}", env=env)
@@ -48,8 +45,7 @@ def compile_package(
         record.add_file(package.name, "compile", outcome, cached)
         if not cached:
             compiled.append(job.name)
-            if not launcher:  # a file compiled elsewhere says nothing of its needs
-                history.note(f"{package.name}/{job.name}", outcome)
+            history.note(f"{package.name}/{job.name}", outcome)
 
     title = f"compile: {package.name}"
     scheduler = Scheduler(title, record.log, plan.jobs, finished, plan.request.memory)

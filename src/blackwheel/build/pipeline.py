@@ -104,7 +104,7 @@ class Pipeline:
                         graphs.append((each, graph))
             for each, graph in graphs:
                 with stage("compile", each.name):
-                    wheel = compile_package(plan, each, graph, self.record, {})
+                    wheel = compile_package(plan, each, graph, self.record)
                     self.compiled[each.name].keep(wheel)
 
     def _preflight(self, package: PackagePlan) -> Graph | None:

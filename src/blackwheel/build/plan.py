@@ -36,7 +36,6 @@ class Request:
     skip_patches: Sequence[str] = ()
     package_archs: Mapping[str, str] = field(default_factory=dict)
     remote_cache: str | None = None
-    distribute: str | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from blackwheel.build import report
+from blackwheel.build import clean, report
 from blackwheel.build.pipeline import Pipeline
 from blackwheel.build.plan import Plan
 from blackwheel.build.record import Record
@@ -24,6 +24,8 @@ def build(plan: Plan, record: Record) -> Published:
     try:
         # Runs of one recipe share its environment and its trees, so they take turns.
         with files.locked(plan.folder.with_name(f"{plan.folder.name}.lock"), plan.folder.name):
+            plan.folder.mkdir(exist_ok=True)
+            (plan.folder / clean.MARKER).touch()
             tree, wheels, is_new = Pipeline(plan, record).run()
         status, record.data["install"] = "published", tree.install_command()
         return Published(wheels, is_new, tree.install_command())

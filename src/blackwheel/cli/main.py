@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from blackwheel import __version__
-from blackwheel.cli import audit, build, retarget, smoke
+from blackwheel.cli import audit, build, doctor, index, retarget, smoke, state
 from blackwheel.errors import BlackwheelError, InputError
 from blackwheel.tools.console import printable
 from blackwheel.tools.home import home
@@ -30,7 +30,12 @@ app = typer.Typer(
 app.command()(build.build)
 app.command()(audit.audit)
 app.command()(retarget.retarget)
+app.command()(index.publish)
+app.command()(doctor.doctor)
 app.command()(smoke.smoke)
+app.command()(state.clean)
+app.add_typer(index.app, name="index")
+app.add_typer(state.recipe_app, name="recipe")
 
 
 def _version(asked: bool) -> None:

@@ -1,11 +1,14 @@
 """What one tree of the index holds. Pages and requirements are derived from this."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel
+from pydantic import BaseModel, StringConstraints
 
 from blackwheel.tools.config import Name, Sha256
+
+ENDINGS = ("", ".metadata", ".audit.json")
+FileName = Annotated[str, StringConstraints(pattern=r"^[^/]+\.whl$")]
 
 
 class File(BaseModel):
@@ -45,9 +48,12 @@ class WheelSet(BaseModel):
 
 
 class Manifest(BaseModel):
+    """`derived` holds the hash of each page that was written from it."""
+
     format: Literal[1] = 1
-    files: dict[str, File] = {}
+    files: dict[FileName, File] = {}
     sets: list[WheelSet] = []
+    derived: dict[str, Sha256] = {}
 
     @property
     def current(self) -> WheelSet | None:
@@ -56,6 +62,16 @@ class Manifest(BaseModel):
     @property
     def present(self) -> dict[str, File]:
         return {name: file for name, file in self.files.items() if not file.pruned}
+
+    def stored(self) -> dict[str, str]:
+        """Everything in `files/`, with its sha256."""
+        return {
+            name + ending: sha256
+            for name, file in self.present.items()
+            for ending, sha256 in zip(
+                ENDINGS, (file.sha256, file.metadata_sha256, file.audit_sha256), strict=True
+            )
+        }
 
     def yanked(self) -> dict[str, str]:
         """The files that only yanked sets hold, each with a reason."""

@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
@@ -33,17 +34,49 @@ def file_url(name: str) -> str:
     return f"../../files/{quote(name)}"
 
 
-def tree_pages(manifest: Manifest) -> Mapping[str, str]:
-    """Every derived file of a tree, by its path in the tree."""
-    by_project, yanked = projects(manifest), manifest.yanked()
+def projects_page(manifest: Manifest) -> str:
+    return _templates().get_template("projects.html").render(names=projects(manifest))
+
+
+def project_page(project: str, files: Mapping[str, File], yanked: Mapping[str, str]) -> str:
     page = _templates().get_template("project.html")
+    return page.render(project=project, files=files, yanked=yanked, url=file_url)
+
+
+def project_json(
+    project: str, files: Mapping[str, File], yanked: Mapping[str, str]
+) -> dict[str, Any]:
+    """The same page in the form of PEP 691 and PEP 700."""
+    return {
+        "name": project,
+        "versions": sorted({file.version for file in files.values()}),
+        "files": [
+            {
+                "filename": name,
+                "url": file_url(name),
+                "hashes": {"sha256": file.sha256},
+                "size": file.size,
+                "requires-python": file.requires_python,
+                "core-metadata": {"sha256": file.metadata_sha256},
+                "yanked": yanked.get(name, False),
+            }
+            for name, file in files.items()
+        ],
+    }
+
+
+def front_page(manifests: Mapping[str, Manifest]) -> str:
+    return _templates().get_template("front.html").render(manifests=manifests)
+
+
+def tree_pages(manifest: Manifest) -> dict[str, str]:
+    """Every derived file of a tree, by its path in the tree."""
+    yanked = manifest.yanked()
     return {
         "requirements.txt": manifest.requirements(),
-        "simple/index.html": _templates().get_template("projects.html").render(names=by_project),
+        "simple/index.html": projects_page(manifest),
         **{
-            f"simple/{project}/index.html": page.render(
-                project=project, files=files, yanked=yanked, url=file_url
-            )
-            for project, files in by_project.items()
+            f"simple/{project}/index.html": project_page(project, files, yanked)
+            for project, files in projects(manifest).items()
         },
     }

@@ -75,8 +75,14 @@ def publish(
         return new, True
 
 
-def tree_for(root: Path, wheels: Sequence[Admitted], gpus: Sequence[Arch]) -> Tree:
+def tree_for(
+    root: Path, wheels: Sequence[Admitted], gpus: Sequence[Arch], name: str | None = None
+) -> Tree:
     """The tree for these wheels: by the label of a build, or by their CUDA and the GPUs."""
+    if name is not None:
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+            raise InputError(f"{name!r} is not a tree's name.", "Write it as cu130/sm120a.")
+        return Tree(root, name)
     target = ".".join(gpu.label for gpu in sorted(gpus))
     names = set()
     for wheel in wheels:

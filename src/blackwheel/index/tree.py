@@ -9,11 +9,12 @@ A change writes a whole new state and then replaces the one link, so a reader or
 sees all of it or none.
 """
 
+import hashlib
 import json
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,10 +22,11 @@ from pydantic import ValidationError
 
 from blackwheel.errors import InputError
 from blackwheel.index import pages
-from blackwheel.index.manifest import Manifest
+from blackwheel.index.manifest import ENDINGS, Manifest
 from blackwheel.tools import files
 
 CURRENT, STATES = ".current", ".states"
+FRONT_PAGE = "index.html"
 LINKED = ("simple", "requirements.txt")
 
 
@@ -77,8 +79,9 @@ class Tree:
             )
         before = int(current.readlink().name) if current.is_symlink() else 0
         state = files.fresh_dir(self.path / STATES / str(before + 1))
-        content = {"manifest.json": manifest.model_dump_json(indent=1)}
-        for name, text in (content | dict(pages.tree_pages(manifest))).items():
+        content = pages.tree_pages(manifest)
+        manifest.derived = {n: hashlib.sha256(t.encode()).hexdigest() for n, t in content.items()}
+        for name, text in (content | {"manifest.json": manifest.model_dump_json(indent=1)}).items():
             files.write_atomic(state / name, text)
         for folder in (state / "simple", state, state.parent):
             files.sync(folder)
@@ -94,6 +97,16 @@ class Tree:
         for old in state.parent.iterdir():
             if old.name not in (str(before), state.name):
                 files.remove(old)
+        readable = {}
+        for tree in trees(self.root):
+            with suppress(InputError):  # `verify` reports a damaged tree; it must not stop this one
+                readable[tree.name] = tree.read()
+        files.write_atomic(self.root / FRONT_PAGE, pages.front_page(readable))
+
+    def remove_pruned(self, manifest: Manifest) -> None:
+        for name in manifest.files.keys() - manifest.present.keys():
+            for ending in ENDINGS:
+                self.file(name + ending).unlink(missing_ok=True)
 
 
 def trees(root: Path) -> list[Tree]:
@@ -106,5 +119,8 @@ def writing(root: Path) -> Iterator[None]:
     """Hold the index's lock."""
     if root.exists() and not root.is_dir():
         raise InputError(f"The index {root} is not a folder.", "Give another --index.")
+    front = root / FRONT_PAGE
+    if front.exists() and b"<title>Wheel index</title>" not in front.read_bytes():
+        raise InputError(f"{front} is not ours to replace.", "Give the index a folder of its own.")
     with files.locked(root / ".lock", "the index"):
         yield

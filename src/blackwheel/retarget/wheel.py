@@ -87,7 +87,7 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
         version = _version(wheel, facts, settings.gpus) if relabel else wheel.version
         if version == wheel.version and out.resolve() == source.resolve().parent:
             raise _overwrite_error(source)
-        metadata = provenance.metadata_files(record)
+        metadata = provenance.metadata_files(wheel.project, version, record)
         result.output = repack.rewrite(wheel, out, paths, metadata=metadata, version=version)
     return result
 

@@ -24,7 +24,12 @@ def read(wheel: Wheel) -> dict[str, Any]:
     return record
 
 
-def metadata_files(record: dict[str, Any]) -> dict[str, bytes]:
+def metadata_files(name: str, version: str, record: dict[str, Any]) -> dict[str, bytes]:
     """The files to put below `.dist-info`. They hold no date and no path of the builder."""
+    from blackwheel.wheels import sbom
+
     record = record | {"format": 1, "blackwheel": __version__}
-    return {NAME: json.dumps(record, indent=1, sort_keys=True).encode() + b"\n"}
+    return {
+        NAME: json.dumps(record, indent=1, sort_keys=True).encode() + b"\n",
+        sbom.NAME: sbom.render(name, version, record),
+    }

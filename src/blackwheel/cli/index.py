@@ -1,0 +1,177 @@
+"""`blackwheel publish` and `blackwheel index`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from blackwheel.cli import options
+from blackwheel.cli.options import DEFAULT_INDEX, IndexDir
+from blackwheel.errors import InputError
+from blackwheel.tools.console import counted, printable, size_text
+from blackwheel.tools.table import table
+
+app = typer.Typer(no_args_is_help=True, help="Look after an index.")
+
+TreeName = Annotated[
+    str | None, typer.Option("--tree", metavar="CUDA/TARGET", help="Such as cu130/sm120a.")
+]
+Which = Annotated[
+    str | None, typer.Argument(help="A set's number or a wheel's name. Default: the newest set.")
+]
+
+
+def publish(
+    wheels: Annotated[list[Path], typer.Argument(help="The wheels of one set.")],
+    gpu: options.Gpus = None,
+    driver: options.DriverText = None,
+    index: IndexDir = DEFAULT_INDEX,
+    tree: TreeName = None,
+    allow_jit: Annotated[
+        bool, typer.Option("--allow-jit", help="Take a wheel that needs PTX JIT.")
+    ] = False,
+    allow_no_gpu_code: Annotated[
+        bool, typer.Option("--allow-no-gpu-code", help="Take a wheel with no GPU code.")
+    ] = False,
+) -> None:
+    """Take any wheels through the audit gate, into the index."""
+    from blackwheel.audit import gate
+    from blackwheel.index import publish
+
+    gpus, version = options.machine(gpu, driver)
+    admitted = gate.admit_wheels(wheels, gpus, version, allow_jit, allow_no_gpu_code)
+    target = publish.tree_for(index, admitted, gpus, tree)
+    current, is_new = publish.publish(target, admitted)
+    print(f"Published as set {current.number}." if is_new else "Already published.")
+    print("Install with:", target.install_command(), sep="\n")
+
+
+@app.command("list")
+def list_(
+    index: IndexDir = DEFAULT_INDEX, tree: TreeName = None, as_json: options.Json = False
+) -> None:
+    """Show each tree's sets and their wheels."""
+    from blackwheel.index import admin
+
+    manifests = {each: each.read() for each in admin.existing_trees(index, tree)}
+    if as_json:
+        listed = {
+            each.name: {
+                "current": manifest.current and manifest.current.number,
+                "sets": [one.model_dump() for one in manifest.sets],
+                "files": {name: file.model_dump() for name, file in manifest.present.items()},
+            }
+            for each, manifest in manifests.items()
+        }
+        print(json.dumps({"schema": 1, "trees": listed}, indent=2))
+        return
+    for each, manifest in manifests.items():
+        for one in reversed(manifest.sets):
+            state = "current" if one is manifest.current else "older"
+            state = state if one.yanked is None else f"yanked ({one.yanked})"
+            files = {name: manifest.files[name] for name in one.files}
+            rows = [[name, file.verdict, size_text(file.size)] for name, file in files.items()]
+            print(
+                printable(f"{each.name}, set {one.number}, {one.published}, {state}\n{table(rows)}")
+            )
+
+
+def _change(index: Path, tree: str | None, which: str | None, reason: str | None) -> None:
+    from blackwheel.index import admin
+
+    changed, numbers, current = admin.set_yanked(index, tree, which, reason)
+    verb = "Brought back" if reason is None else "Yanked"
+    print(f"{verb} set {', '.join(map(str, numbers))} of {changed.name}.")
+    if current is None:
+        print("No set is current now.")
+    else:
+        print(f"Set {current.number} is current. Where another is installed, remove it first:")
+        print(changed.install_command())
+
+
+@app.command()
+def yank(
+    which: Which = None,
+    index: IndexDir = DEFAULT_INDEX,
+    tree: TreeName = None,
+    reason: Annotated[str, typer.Option(help="Shown by installers.")] = "",
+) -> None:
+    """Roll a whole set back. Its files stay."""
+    _change(index, tree, which, reason or "rolled back")
+
+
+@app.command()
+def unyank(which: Which = None, index: IndexDir = DEFAULT_INDEX, tree: TreeName = None) -> None:
+    """Bring a yanked set back."""
+    _change(index, tree, which, None)
+
+
+@app.command()
+def prune(
+    index: IndexDir = DEFAULT_INDEX,
+    tree: TreeName = None,
+    keep: Annotated[int, typer.Option(min=1, metavar="N", help="Sets to keep in each tree.")] = 1,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Delete the sets that are older than the current one."""
+    from blackwheel.index import admin
+
+    planned = admin.plan_pruning(index, tree, keep)
+    if not planned:
+        print("Nothing to prune.")
+        return
+    for each in planned:
+        print(f"{each.tree.name}: set {', '.join(map(str, each.sets))}")
+        print(table([[name, size_text(size)] for name, size in each.wheels.items()]), flush=True)
+    if not yes:
+        print("Delete these? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            print("Nothing was deleted. Answer yes, or give --yes.")
+            raise typer.Exit(1)
+    for each in planned:
+        admin.prune(each, keep)
+    print(f"Freed {size_text(sum(sum(each.wheels.values()) for each in planned))}.")
+
+
+@app.command()
+def verify(index: IndexDir = DEFAULT_INDEX, tree: TreeName = None) -> None:
+    """Find missing or changed files."""
+    from blackwheel.index import admin
+
+    count, problems = admin.verify(index, tree)
+    print(printable("\n".join(problems)) or f"The index is whole: {counted(count, 'wheel')}.")
+    if problems:
+        raise typer.Exit(1)
+
+
+@app.command()
+def sync(
+    destinations: Annotated[list[str], typer.Argument(help="Folders, or HOST:PATH for rsync.")],
+    index: IndexDir = DEFAULT_INDEX,
+) -> None:
+    """Copy the index to a folder or to other machines."""
+    from blackwheel.index import sync
+
+    if not all(destinations):
+        raise InputError("A destination is empty.", "Give a folder, or HOST:PATH.")
+    for destination in destinations:
+        sync.sync(index, destination)
+        print(f"Copied to {destination}.")
+
+
+@app.command()
+def serve(
+    index: IndexDir = DEFAULT_INDEX,
+    host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+) -> None:
+    """Serve the index over HTTP, read-only."""
+    from blackwheel.index import admin, serve
+
+    trees = admin.existing_trees(index)
+    listener, url = serve.listen(host, port)
+    print(f"Serving {index} at {url}/", *(tree.install_command(url) for tree in trees), sep="\n")
+    sys.stdout.flush()
+    serve.serve(index, listener)

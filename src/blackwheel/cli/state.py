@@ -1,0 +1,69 @@
+"""`blackwheel recipe` and `blackwheel clean`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from blackwheel.errors import InputError
+from blackwheel.tools.console import printable, size_text
+from blackwheel.tools.home import home
+from blackwheel.tools.table import table
+
+recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, or move one to a new version.")
+
+
+@recipe_app.command("list")
+def list_() -> None:
+    """Show the shipped recipes."""
+    from blackwheel.build import recipe
+    from blackwheel.tools import config
+
+    shipped = recipe.shipped_recipes().items()
+    rows = [
+        [name, config.load(path, recipe.Recipe).description, str(path)] for name, path in shipped
+    ]
+    print(printable(table(rows)))
+
+
+@recipe_app.command()
+def lock(
+    version: Annotated[str, typer.Argument(help="The first package's new version: 0.34.0.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME|PATH", help="Where to start.")] = "vllm-0.35",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The new recipe.")] = None,
+) -> None:
+    """Write a recipe for another version, and say which patches still apply."""
+    from packaging.version import InvalidVersion, Version
+
+    from blackwheel.build.recipe import find_recipe
+    from blackwheel.build.relock import relock
+
+    try:
+        wanted = Version(version.rpartition("==")[2])
+    except InvalidVersion as error:
+        raise InputError(f"{version!r} is not a version.", "Write it as 0.34.0.") from error
+    result = relock(find_recipe(recipe), str(wanted), out)
+    print(printable("\n".join([*result.lines, f"Wrote {result.path}"])))
+    if result.needs_work:
+        raise typer.Exit(1)
+
+
+def clean(
+    everything: Annotated[
+        bool, typer.Option("--all", help="The caches and toolchains too: the next build is cold.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show.")] = False,
+) -> None:
+    """Show the build state's disk use, and remove the build trees. Never touches an index."""
+    from blackwheel.build import clean
+
+    rows = []
+    with nullcontext() if dry_run else clean.no_run():
+        for part in clean.survey():
+            goes = everything or part.name in clean.CHEAP
+            if goes and not dry_run:
+                clean.free(part)
+            fate = ("would be removed" if dry_run else "removed") if goes else "kept"
+            rows.append([part.name, part.holds, size_text(part.size), fate])
+    print(printable(f"{home()}\n{table(rows)}"))

@@ -1,0 +1,125 @@
+"""Serves an index, read-only. A file is served only if a manifest lists it."""
+
+import functools
+import socket
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from packaging.utils import canonicalize_name
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from blackwheel.errors import InputError
+from blackwheel.index import pages
+from blackwheel.index.manifest import Manifest
+from blackwheel.index.tree import CURRENT, Tree, trees
+
+_JSON = "application/vnd.pypi.simple.v1+json"
+_HTML = "application/vnd.pypi.simple.v1+html"
+_OFFERS = {
+    "text/html": "text/html",
+    _HTML: _HTML,
+    _JSON: _JSON,
+    _HTML.replace("v1", "latest"): _HTML,
+    _JSON.replace("v1", "latest"): _JSON,
+}
+
+
+def _media_type(accept: str) -> str:
+    """The type that the client rates highest, as PEP 691 asks. HTML if it rates none."""
+    rated = [(0.0, False, "text/html")]
+    for part in accept.split(","):
+        name, *parameters = (each.strip() for each in part.split(";"))
+        try:
+            quality = next((float(p[2:]) for p in parameters if p.startswith("q=")), 1.0)
+        except ValueError:
+            continue
+        if name in _OFFERS and quality > 0:
+            rated.append((quality, _OFFERS[name] == _JSON, _OFFERS[name]))
+    return max(rated)[2]
+
+
+@functools.lru_cache(maxsize=32)
+def _manifest(tree: Tree, _state: tuple[int, int]) -> Manifest:
+    return tree.read()
+
+
+def application(root: Path) -> Starlette:
+    def find(request: Request) -> tuple[Tree, Manifest]:
+        name = "{cuda}/{target}".format(**request.path_params)
+        for tree in trees(root):
+            if tree.name == name and (path := tree.path / CURRENT / "manifest.json").is_file():
+                status = path.stat()
+                return tree, _manifest(tree, (status.st_ino, status.st_mtime_ns))
+        raise HTTPException(404)
+
+    def page(request: Request, html: str, data: dict[str, Any]) -> Response:
+        media_type, headers = _media_type(request.headers.get("accept", "")), {"Vary": "Accept"}
+        if media_type == _JSON:
+            body = {"meta": {"api-version": "1.1"}, **data}
+            return JSONResponse(body, headers=headers, media_type=_JSON)
+        return Response(html, headers=headers, media_type=media_type)
+
+    def front(_: Request) -> Response:
+        manifests = {tree.name: tree.read() for tree in trees(root)}
+        return Response(pages.front_page(manifests), media_type="text/html")
+
+    def requirements(request: Request) -> Response:
+        return Response(find(request)[1].requirements(), media_type="text/plain")
+
+    def projects(request: Request) -> Response:
+        manifest = find(request)[1]
+        names = [{"name": name} for name in pages.projects(manifest)]
+        return page(request, pages.projects_page(manifest), {"projects": names})
+
+    def project(request: Request) -> Response:
+        manifest, asked = find(request)[1], request.path_params["project"]
+        name = canonicalize_name(asked)
+        listed, yanked = pages.projects(manifest).get(name), manifest.yanked()
+        if not listed:
+            raise HTTPException(404)
+        if name != asked:
+            return RedirectResponse(f"../{name}/", 301)
+        html = pages.project_page(name, listed, yanked)
+        return page(request, html, pages.project_json(name, listed, yanked))
+
+    def file(request: Request) -> Response:
+        (tree, manifest), name = find(request), request.path_params["name"]
+        if name not in manifest.stored():
+            raise HTTPException(404)
+        path = tree.file(name).resolve()
+        if not path.is_file() or not path.is_relative_to(root.resolve()):
+            raise HTTPException(404)
+        media_type = "application/json" if name.endswith(".json") else "application/octet-stream"
+        return FileResponse(path, media_type=media_type)
+
+    return Starlette(
+        routes=[
+            Route("/", front),
+            Route("/{cuda}/{target}/requirements.txt", requirements),
+            Route("/{cuda}/{target}/simple/", projects),
+            Route("/{cuda}/{target}/simple/{project}/", project),
+            Route("/{cuda}/{target}/files/{name}", file),
+        ]
+    )
+
+
+def listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """A listening socket and its URL. Port 0 takes any free one."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}.", "Try another --port."
+        ) from error
+    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def serve(root: Path, listener: socket.socket) -> None:
+    settings = uvicorn.Config(application(root), log_level="warning", timeout_graceful_shutdown=5)
+    uvicorn.Server(settings).run([listener])

@@ -1,0 +1,72 @@
+"""A provenance record as a CycloneDX bill of materials (PEP 770)."""
+
+from collections.abc import Iterator
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentScope, ComponentType
+from cyclonedx.output.json import JsonV1Dot6
+from packageurl import PackageURL
+
+from blackwheel import __version__
+from blackwheel.tools.files import digest
+
+NAME = "sboms/blackwheel.cdx.json"
+_BUILD_ONLY = ComponentScope.EXCLUDED
+
+
+def _part(role: str, name: str, sha256: str | None = None, **fields: Any) -> Component:
+    return Component(
+        name=name,
+        bom_ref=f"{role}:{name}:{sha256 or fields.get('version')}",
+        hashes=[HashType(alg=HashAlgorithm.SHA_256, content=sha256)] if sha256 else [],
+        properties=[Property(name="blackwheel:role", value=role)],
+        **fields,
+    )
+
+
+def _package(
+    role: str, name: str, version: str, sha256: str | None = None, **more: Any
+) -> Component:
+    purl = PackageURL("pypi", name=name, version=version)
+    return _part(role, name, sha256, version=version, purl=purl, **more)
+
+
+def _parts(record: dict[str, Any]) -> Iterator[Component]:
+    file, program = ComponentType.FILE, ComponentType.APPLICATION
+    if source := record.get("source"):
+        commit = source.get("commit") and f"git commit {source['commit']}"
+        yield _package(
+            "source", source["name"], source["version"], source.get("sha256"), description=commit
+        )
+    for patch in record.get("patches", ()):
+        yield _part(
+            "patch", patch["name"], patch["sha256"], type=file, description=patch["summary"]
+        )
+    if upstream := record.get("upstream"):
+        yield _part("prebuilt", upstream["name"], upstream["sha256"], type=file)
+    for name in ("nvcc", "gcc"):
+        if version := record.get("toolchain", {}).get(name):
+            yield _part("compiler", name, version=version, type=program, scope=_BUILD_ONLY)
+    for pin in record.get("environment", ()):
+        name, _, version = pin.partition("==")
+        yield _package("build-environment", name, version, scope=_BUILD_ONLY)
+    for step in record.get("retargeted", ()):
+        yield _part("retargeted", step["input"]["name"], step["input"]["sha256"], type=file)
+        for version in {each for lib in step["libraries"].values() for each in lib["ptxas"]}:
+            yield _part("compiler", "ptxas", version=version, type=program, scope=_BUILD_ONLY)
+
+
+def render(name: str, version: str, record: dict[str, Any]) -> bytes:
+    """With no date and no random serial number, so that a rebuild gives the same bytes."""
+    parts = list(_parts(record))
+    bom = Bom(components=parts, serial_number=uuid5(NAMESPACE_OID, digest(name, version, record)))
+    bom.metadata.timestamp = None  # type: ignore[assignment]
+    bom.metadata.component = root = _package("wheel", name, version)
+    bom.metadata.tools.components.add(
+        _part("tool", "blackwheel", version=__version__, type=ComponentType.APPLICATION)
+    )
+    bom.register_dependency(root, parts)
+    return JsonV1Dot6(bom).output_as_string(indent=1).encode()
