@@ -36,6 +36,7 @@ def test_a_folder_needs_one_native_wheel_and_none_worse(nvcc, tmp_path):
     assert audit(tmp_path, *GPU, status=0)["verdict"] == "native"
     make_wheel(tmp_path / "below", {"a.so": nvcc.library("sm_80")}, "bad")
     assert audit(tmp_path, *GPU, status=1)["verdict"] == "fails"
+    assert len(audit(tmp_path, *GPU, "--skip", "B?d", status=0)["wheels"]) == 2
 
 
 def test_an_environment_and_its_cuda_runtime(nvcc, toolchain, tmp_path):

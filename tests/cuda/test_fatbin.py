@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blackwheel.audit.scan import scan_binary
+from blackwheel.audit.scan import Scope, scan_binary
 from blackwheel.cuda import encode, fatbin
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.window import Window
@@ -75,7 +75,7 @@ def test_damage_is_an_error_or_a_reading_within_the_bytes(samples, data):
     for at in data.draw(st.lists(near_headers | st.integers(4, len(whole) - 1), max_size=4)):
         whole[at] = data.draw(st.integers(0, 255))
     try:
-        facts = scan_binary("x", Window.of(bytes(whole)), GPUS, lambda _: True)
+        facts = scan_binary("x", Window.of(bytes(whole)), Scope(GPUS, lambda _: True))
     except DamagedError:
         return
     units = read(bytes(whole))

@@ -5,11 +5,10 @@ import os
 import platform
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from blackwheel.audit.scan import is_binary
 from blackwheel.errors import DamagedError, InputError
@@ -53,6 +52,8 @@ def resolve(what: str, machine: str | None = None) -> list[Subject]:
         return _folder(path)
     if os.path.isfile(what):  # noqa: PTH113
         return [file_subject(path)]
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         requirement = None if _FILE_NAME.search(what) else Requirement(what)
     except InvalidRequirement:
@@ -67,6 +68,16 @@ def resolve(what: str, machine: str | None = None) -> list[Subject]:
     wheel = fetch_wheel(requirement, parse_machine(machine))
     spelled = str(wheel) if machine else what
     return [Subject(wheel.name, spelled, archive=wheel)]
+
+
+def without(subjects: Sequence[Subject], patterns: Sequence[str]) -> list[Subject]:
+    """Leave out those whose package matches a pattern. `-` and `_` count as the same."""
+    wanted = [pattern.lower().replace("-", "_") for pattern in patterns]
+    return [
+        subject
+        for subject in subjects
+        if not any(fnmatchcase(subject.name.partition("-")[0].lower(), each) for each in wanted)
+    ]
 
 
 def file_subject(path: Path) -> Subject:

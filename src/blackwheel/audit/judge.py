@@ -3,6 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from blackwheel.audit import referee
@@ -28,11 +29,13 @@ def audit(
     cuobjdump: Path | None = None,
     policy: Policy | None = None,
     with_kernels: bool = False,
+    allow_jit: bool = False,
 ) -> list[Report]:
     """Read each subject once, and judge it for every GPU. `policy` replaces the shipped one."""
     wheels: dict[Arch, list[WheelReport]] = {gpu: [] for gpu in gpus}
+    base = Reader(gpus, all_ptx=allow_jit or bool(cuobjdump), cuobjdump=cuobjdump)
     for subject in subjects:
-        files, rules = _read(subject, gpus, cuobjdump, policy)
+        files, rules = _read(subject, base, policy)
         if subject.runtimes is not None and not any(f.units or f.runtime for f in files):
             continue  # An environment's many packages without CUDA would bury the answer.
         for gpu, reports in wheels.items():
@@ -40,13 +43,11 @@ def audit(
     return [Report(gpu, driver, tuple(reports)) for gpu, reports in wheels.items()]
 
 
-def _read(
-    subject: Subject, gpus: Sequence[Arch], cuobjdump: Path | None, policy: Policy | None
-) -> tuple[list[FileFacts], Policy]:
+def _read(subject: Subject, base: Reader, policy: Policy | None) -> tuple[list[FileFacts], Policy]:
     def reader(rules: Policy) -> Reader:
-        gemms = {g.kernels for gpu in gpus for g in rules.groups_for(gpu) if g.gemm}
+        gemms = {g.kernels for gpu in base.gpus for g in rules.groups_for(gpu) if g.gemm}
         suspect = functools.cache(lambda name: any(each.search(name) for each in gemms))
-        return Reader(gpus, suspect, cuobjdump)
+        return replace(base, suspect=suspect)
 
     if subject.archive is None:
         rules = policy or policy_for(subject.project)

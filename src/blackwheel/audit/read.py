@@ -10,7 +10,6 @@ from typing import IO
 
 from blackwheel.audit import referee, scan
 from blackwheel.audit.scan import FileFacts
-from blackwheel.cuda.arch import Arch
 from blackwheel.errors import DamagedError
 from blackwheel.tools import machine
 from blackwheel.wheels.archive import Wheel
@@ -22,9 +21,7 @@ _MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
-class Reader:
-    gpus: Sequence[Arch]
-    suspect: scan.Suspect = lambda _: False
+class Reader(scan.Scope):
     cuobjdump: Path | None = None
 
     def wheel(self, wheel: Wheel, names: Iterable[str] | None = None) -> list[FileFacts]:
@@ -58,7 +55,7 @@ class Reader:
             return self._binary(name, stream)
 
     def _binary(self, name: str, stream: IO[bytes]) -> FileFacts:
-        facts = scan.scan_binary(name, file_window(stream), self.gpus, self.suspect)
+        facts = scan.scan_binary(name, file_window(stream), self)
         if self.cuobjdump is None:
             return facts
         opened = Path(f"/proc/{os.getpid()}/fd/{stream.fileno()}")

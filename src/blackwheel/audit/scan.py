@@ -14,12 +14,25 @@ from blackwheel.errors import DamagedError
 from blackwheel.wheels import library
 from blackwheel.wheels.library import Library, Links
 
-Suspect = Callable[[str], bool]
 FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*.*?\*/\s*)*(INPUT|GROUP|OUTPUT_FORMAT)\b", re.DOTALL)
 _LINK_AS_TEXT = re.compile(rb"[\w./+-]+\.so[\d.]*\s*")
 _CHUNK = 1 << 22
+_LARGE_PTX = 1 << 20
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What to look for. `suspect` picks the kernels that are tested for being stubs.
+
+    Without `all_ptx`, a large PTX text stays shut if a cubin beside it names its kernels.
+    That is for audits in which no PTX can pass, whatever it holds.
+    """
+
+    gpus: Sequence[Arch]
+    suspect: Callable[[str], bool] = lambda _: False
+    all_ptx: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,9 +95,9 @@ def scan_other(path: str, head: bytes) -> FileFacts | None:
     return None
 
 
-def scan_binary(path: str, data: Window, gpus: Sequence[Arch], suspect: Suspect) -> FileFacts:
+def scan_binary(path: str, data: Window, scope: Scope) -> FileFacts:
     def units(section: Window) -> list[UnitFacts]:
-        return [_scan_unit(unit, gpus, suspect) for unit in fatbin.read_units(section)]
+        return [_scan_unit(unit, scope) for unit in fatbin.read_units(section)]
 
     head = data.read(0, 6)
     if head.startswith(FATBIN_MAGIC):
@@ -96,7 +109,7 @@ def scan_binary(path: str, data: Window, gpus: Sequence[Arch], suspect: Suspect)
     if elf.read_header(data).machine == elf.EM_CUDA:
         image = Image(SASS, kernels.cubin_arch(data))
         return FileFacts(
-            path, (UnitFacts((image,), ((image, kernels.read_cubin(data, suspect)),)),)
+            path, (UnitFacts((image,), ((image, kernels.read_cubin(data, scope.suspect)),)),)
         )
 
     host = Library(data)
@@ -123,19 +136,22 @@ def _holds_fatbin(data: Window) -> bool:
     )
 
 
-def _scan_unit(unit: fatbin.Unit, gpus: Sequence[Arch], suspect: Suspect) -> UnitFacts:
+def _scan_unit(unit: fatbin.Unit, scope: Scope) -> UnitFacts:
     """Open each image that one of the GPUs would load, or else the cheapest one."""
     images = unit.images
-    wanted = [image for gpu in gpus if (image := loader.choose(images, gpu))]
-    if not wanted:
-        readable = [e for e in unit.entries if e.image.kind in (SASS, PTX) and not e.image.unknown]
-        readable.sort(key=lambda entry: (entry.image.kind != SASS, entry.plain_size))
-        wanted = [entry.image for entry in readable[:1]]
+    readable = (e for e in unit.entries if e.image.kind in (SASS, PTX) and not e.image.unknown)
+    cheapest = min(readable, key=lambda e: (e.image.kind != SASS, e.plain_size), default=None)
+    if cheapest is None:
+        return UnitFacts(images)
+    chosen = [image for gpu in scope.gpus if (image := loader.choose(images, gpu))]
     code = []
-    for image in dict.fromkeys(wanted):
-        plain = unit.entry(image).plain()
+    for image in dict.fromkeys(chosen or [cheapest.image]):
+        entry = unit.entry(image)
         if image.kind == SASS:
-            code.append((image, kernels.read_cubin(plain, suspect)))
+            found = kernels.read_cubin(entry.plain(), scope.suspect)
+        elif scope.all_ptx or entry.plain_size < _LARGE_PTX or cheapest.image.kind != SASS:
+            found = kernels.read_ptx(entry.plain().read(), scope.suspect)
         else:
-            code.append((image, kernels.read_ptx(plain.read(), suspect)))
+            found = Code(kernels.read_cubin(cheapest.plain(), lambda _: False).kernels)
+        code.append((image, found))
     return UnitFacts(images, tuple(code))

@@ -25,6 +25,10 @@ def audit(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your own kernel groups.")
     ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Leave out packages, such as 'nvidia*'. May repeat."),
+    ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the kernels.")] = False,
     as_json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
@@ -38,13 +42,15 @@ def audit(
         raise InputError("--json and --markdown exclude each other.", "Give one of them.")
     gpus, version = options.machine(gpu, driver)
     rules = config.load(policy, Policy) if policy else None
+    subjects = [subject for each in what for subject in inputs.resolve(each, platform)]
     reports = judge.audit(
-        [subject for each in what for subject in inputs.resolve(each, platform)],
+        inputs.without(subjects, skip or ()),
         gpus,
         version,
         cuobjdump=referee.install() if cuobjdump else None,
         policy=rules,
         with_kernels=verbose,
+        allow_jit=allow_jit,
     )
     if as_json:
         print(json.dumps(report.reports_json(reports), indent=2))

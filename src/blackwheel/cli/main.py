@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import signal
 import sys
@@ -75,6 +76,7 @@ def _explain(error: Exception) -> BlackwheelError:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # imports and audits make many objects, and few cycles
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)

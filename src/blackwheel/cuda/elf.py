@@ -54,7 +54,8 @@ def read_header(data: Window) -> Header:
     return header
 
 
-def read_sections(data: Window) -> list[Section]:
+def read_sections(data: Window, prefixes: tuple[bytes, ...] = (b"",)) -> list[Section]:
+    """The sections whose names begin with one of the prefixes."""
     header = read_header(data)
     if not header.shoff:
         return []
@@ -70,11 +71,12 @@ def read_sections(data: Window) -> list[Section]:
         raise DamagedError("the ELF section names are unreadable")
     names = data.read(rows[names_at][4], rows[names_at][5])
     sections = []
-    for number, (name_at, kind, _, address, offset, size, link, *_) in enumerate(rows):
-        end = names.find(b"\0", name_at)
-        if end < 0:
-            raise DamagedError("an ELF section has no name")
-        sections.append(Section(names[name_at:end], number, kind, address, offset, size, link))
+    if not names.endswith(b"\0") or max(rows)[0] >= len(names):
+        raise DamagedError("an ELF section has no name")
+    for number, row in enumerate(rows):
+        if names.startswith(prefixes, row[0]):
+            name = names[row[0] : names.find(b"\0", row[0])]
+            sections.append(Section(name, number, row[1], *row[3:7]))
     return sections
 
 

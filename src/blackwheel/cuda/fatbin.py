@@ -1,5 +1,6 @@
 """Reads fatbins. The layout is undocumented; docs/audit.md records what is known of it."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ class Image:
     version: Pair = (0, 0)
     flags: int = LINUX_64
 
-    @property
+    @functools.cached_property
     def unknown(self) -> str | None:
         """What is not understood about this image, if anything."""
         if self.kind == LTO_IR:

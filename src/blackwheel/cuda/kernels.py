@@ -42,14 +42,14 @@ def read_cubin(data: Window, suspect: Callable[[str], bool]) -> Code:
         raise DamagedError("a SASS image is not a cubin")
     toolkit = divmod(header.version, 10) if header.version >= 100 else None
     names, stubs = [], set()
-    for section in elf.read_sections(data):
+    for section in elf.read_sections(data, (b".text.", b".note.nv.tkinfo")):
         if section.name.startswith(b".text."):
             name = _name(section.name.removeprefix(b".text."))
             names.append(name)
             text = elf.content(data, section)
             if text.size <= _SHORT_SASS and suspect(name) and not _stores(text.read()):
                 stubs.add(name)
-        elif section.name == b".note.nv.tkinfo":
+        else:
             match = _RELEASE.search(elf.content(data, section).read())
             toolkit = (int(match[1]), int(match[2])) if match else toolkit
     return Code(tuple(names), frozenset(stubs), toolkit)

@@ -98,9 +98,8 @@ def examine(python: Path | None, gpus: list[Arch], driver: Driver | None) -> Che
         "free disk": f"{size_text(shutil.disk_usage(disk).free)} at {disk}",
     }
     # NVIDIA's own libraries are not ours to mend, and they are most of the bytes.
-    subjects = inputs.resolve(str(environment.root))
-    ours = [subject for subject in subjects if not subject.project.startswith("nvidia")]
-    reports = judge.audit(ours, gpus, driver)
+    subjects = inputs.without(inputs.resolve(str(environment.root)), ["nvidia*"])
+    reports = judge.audit(subjects, gpus, driver)
     return Checkup(facts, reports, *_next_step(environment, reports, triton, driver))
 
 

@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -42,7 +40,7 @@ def cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
 
 def free_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """Bytes that can still be used. Page cache counts as free; what a GB10's GPU holds does not."""
-    free = int(psutil.virtual_memory().available)
+    free = int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
     for folder in _cgroups("memory", root, membership):
         limits = [
             limit

@@ -19,6 +19,7 @@ MAX_INFLATED = 32 << 30
 _MAX_DIRECTORY = 64 << 20
 _MAX_IN_MEMORY = 256 << 20
 _CHUNK = 1 << 18
+_PACKED_CHUNK = 1 << 16
 _LOCAL = struct.Struct("<4s22xHH")
 _END = struct.Struct("<4s6xHI6x")
 _END64 = struct.Struct("<4s28xQQ8x")
@@ -126,8 +127,8 @@ class Wheel:
         if magic != b"PK\x03\x04":
             raise DamagedError("its zip header is missing")
         start = info.header_offset + _LOCAL.size + name_size + extra_size
-        for at in range(0, info.compress_size, _CHUNK):
-            yield self._pread(start + at, min(_CHUNK, info.compress_size - at))
+        for at in range(0, info.compress_size, _PACKED_CHUNK):
+            yield self._pread(start + at, min(_PACKED_CHUNK, info.compress_size - at))
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """A member's content. Only a reader that reaches the end has had it verified."""
@@ -154,7 +155,7 @@ class Wheel:
             return
         inflater = isal_zlib.decompressobj(-15)
         for packed in self.stored(name):
-            while not inflater.eof and (chunk := inflater.decompress(packed, 4 * _CHUNK)):
+            while not inflater.eof and (chunk := inflater.decompress(packed, _CHUNK)):
                 yield chunk
                 packed = inflater.unconsumed_tail
 

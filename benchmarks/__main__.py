@@ -1,0 +1,27 @@
+"""`nox -s bench -- [audit] [retarget] [serve]`. Run it on an idle machine. Exits 1 if a goal is missed."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import audit, retarget, serve
+
+BENCHMARKS = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=" or ".join(BENCHMARKS))
+parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and keep it")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {unknown.pop()}")
+
+missed = False
+with tempfile.TemporaryDirectory() as temporary:
+    for name in arguments.names or BENCHMARKS:
+        folder = (arguments.keep or Path(temporary)).absolute() / name
+        folder.mkdir(parents=True)
+        for line, met in BENCHMARKS[name](folder):
+            print(f"{'ok    ' if met else 'MISSED'} {line}", flush=True)
+            missed |= not met
+sys.exit(missed)

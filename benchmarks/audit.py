@@ -1,0 +1,41 @@
+"""The audit of vLLM 0.15.1 against unzip and cuobjdump, and on ten times the input."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import BLACKWHEEL, Cost, Line, measure
+from blackwheel.audit import referee
+from blackwheel.tools import pypi
+from blackwheel.wheels import repack
+from blackwheel.wheels.archive import Wheel
+
+PIN = ("vllm", "0.15.1", "d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92")
+ROUNDS = 3
+BASELINE = 'unzip -q "$1" -d "$2" && find "$2" -name "*.so" -exec "$3" -lelf -lptx {} ";" 2>&1'
+
+
+def _audit(wheel: Path) -> Cost:
+    return measure(*BLACKWHEEL, "audit", wheel, "--gpu", "sm_120", statuses=(1,))
+
+
+def run(folder: Path) -> Iterator[Line]:
+    wheel, cuobjdump = pypi.fetch_pinned(*PIN), referee.install()
+    theirs, ours = [], []
+    for _ in range(ROUNDS):
+        theirs.append(measure("sh", "-c", BASELINE, "sh", wheel, folder / "unzipped", cuobjdump))
+        shutil.rmtree(folder / "unzipped")
+        ours.append(_audit(wheel))
+    baseline, one = (sorted(costs)[ROUNDS // 2] for costs in (theirs, ours))
+    speed, memory = baseline.wall / one.wall, max(cost.mib for cost in ours)
+    yield f"audit {one.wall:.2f} s, baseline {baseline.wall:.2f} s: {speed:.1f} times", speed >= 5
+    yield f"audit memory {memory:.0f} MiB", memory <= 400
+
+    with Wheel(wheel) as source:
+        names = [name for name in source.members if not name.startswith(source.dist_info)]
+        copies = {f"{n}/{name}": repack.Copied(source, name) for n in range(9) for name in names}
+        large = repack.rewrite(source, folder, copies)
+    ten = _audit(large)
+    large.unlink()
+    yield f"ten times the input: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
+    yield f"ten times the input: {ten.mib:.0f} MiB", ten.mib <= min(400, 1.25 * memory)

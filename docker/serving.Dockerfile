@@ -1,0 +1,36 @@
+# Installs one tree's current set, and does not build unless it covers the GPU.
+# docs/containers.md has the commands.
+ARG BASE=debian:bookworm-slim
+FROM ${BASE} AS python
+
+# Triton compiles a small C launcher at run time, which needs gcc and Python's headers.
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ca-certificates gcc libc6-dev python3-dev python3-venv \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --create-home --uid 10001 server \
+ && install -d -o server -g server /opt/venv /opt/blackwheel
+USER 10001
+WORKDIR /home/server
+ARG PIP_INDEX_URL
+
+FROM python AS auditor
+ARG PIP_INDEX_URL
+COPY --chown=10001:10001 . source
+RUN python3 -m venv /opt/blackwheel && /opt/blackwheel/bin/pip install --no-cache-dir ./source
+
+FROM python
+ARG PIP_INDEX_URL
+# The tree's address, such as http://127.0.0.1:8000/cu130/sm120a
+ARG TREE
+RUN python3 -m venv /opt/venv \
+ && host="${TREE:?give --build-arg TREE=URL}" && host="${host#*://}" \
+ && /opt/venv/bin/pip install --no-cache-dir --trusted-host "${host%%/*}" \
+      --extra-index-url "$TREE/simple" -r "$TREE/requirements.txt"
+ENV PATH=/opt/venv/bin:$PATH NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+EXPOSE 8000
+ENTRYPOINT ["vllm", "serve"]
+
+ARG GPU=sm_120
+ARG DRIVER=580
+RUN --mount=type=bind,from=auditor,source=/opt/blackwheel,target=/opt/blackwheel \
+    /opt/blackwheel/bin/blackwheel audit /opt/venv --skip 'nvidia*' --gpu "$GPU" --driver "$DRIVER"

@@ -1,0 +1,139 @@
+"""What happens to a build that nobody is watching."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from support.builds import build, compiled, last_record, published, sample_copy
+from support.cli import COMMAND, blackwheel, error_of
+from support.homes import make_home
+from support.programs import free_port, listening, need, wait_until
+from support.wheels import assert_true_record
+
+from blackwheel.tools.files import sha256_file
+
+STAGES = ["fetch", "patch", "toolchain", "preflight", "compile", "assemble", "retarget", "audit"]
+WITH_PTX = ("--skip-patch", "matmul-native")
+
+
+@contextlib.contextmanager
+def at_stage(stage, index, *args):
+    """A running build that has just said that it starts this stage."""
+    argv = [*COMMAND, "build", "--recipe", "sample", "--index", index, *args]
+    with subprocess.Popen(
+        argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert any(line.split()[2:3] in ([stage], [f"{stage}:"]) for line in run.stderr)
+        yield run
+        run.stderr.read()
+
+
+def assert_one_whole_wheel(index):
+    (wheel,) = published(index)
+    assert_true_record(wheel)
+    blackwheel("index", "verify", "--index", index)
+
+
+def test_a_kill_in_each_stage_in_turn(tmp_path, own_home):
+    """Each run starts on what the killed one before it left."""
+    for stage in [*STAGES, "publish"]:
+        with at_stage(stage, tmp_path / "index", *WITH_PTX) as run:
+            if stage in ("toolchain", "preflight", "compile"):
+                wait_until(lambda: len(psutil.Process(run.pid).children()) > 1)
+            run.kill()
+    build(tmp_path / "index", *WITH_PTX)
+    assert [stage["stage"] for stage in last_record()["stages"]] == ["publish"]
+    assert_one_whole_wheel(tmp_path / "index")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_compiler_is_left_running(tmp_path, number):
+    recipe = sample_copy(tmp_path)
+    os.mkfifo(tmp_path / "never.h")  # the compiler waits on it for ever
+    (tmp_path / "projects/sample/kernels/square.cu").write_text(f'#include "{tmp_path}/never.h"')
+
+    def family():
+        with contextlib.suppress(psutil.Error):
+            found = psutil.Process(run.pid).children(recursive=True)
+            return found if any(each.name() == "cc1plus" for each in found) else None
+
+    with at_stage("compile", tmp_path, "--recipe", recipe, "--jobs=1") as run:
+        started = []
+        wait_until(lambda: started.extend(family() or ()) or started)
+        run.send_signal(number)
+    assert run.returncode == (-9 if number == signal.SIGKILL else 130)
+
+    def is_gone(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(is_gone, started)), 20)
+
+
+def test_a_full_disk(tmp_path, home, monkeypatch):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=500m", "none", disk]).returncode:
+        pytest.skip("mounting a small disk needs root")
+
+    def fill():
+        with (disk / "ballast").open("ab", buffering=0) as ballast, contextlib.suppress(OSError):
+            while ballast.write(bytes(1 << 20)):
+                pass
+
+    try:
+        monkeypatch.setenv("BLACKWHEEL_HOME", str(make_home(disk / "home", home)))
+        with at_stage("compile", disk / "index") as run:
+            fill()
+        assert run.returncode in (1, 2)
+        (disk / "ballast").unlink()
+        build(disk / "index")
+        assert_one_whole_wheel(disk / "index")
+
+        greedy = sample_copy(tmp_path, ("[[packages]]", "disk.work = 9\n[[packages]]"))
+        assert "needs 9.0 GiB" in error_of("build", "--recipe", greedy, "--arch=8.6", cwd=tmp_path)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_two_runs_at_once_and_clean(tmp_path, own_home):
+    index = own_home / "work" / "sample" / "kept-index"
+    with at_stage("preflight", tmp_path / "index") as first:
+        first.send_signal(signal.SIGSTOP)
+        assert "Another run" in error_of("clean")
+        first.send_signal(signal.SIGCONT)
+        build(tmp_path / "index")
+    assert first.returncode == 0
+    assert_one_whole_wheel(tmp_path / "index")
+
+    (own_home / "work" / "not-ours").mkdir()
+    build(index)
+    blackwheel("clean")
+    assert_one_whole_wheel(index)
+    shutil.rmtree(index)
+    assert "would be removed" in blackwheel("clean", "--dry-run").stdout
+    assert (own_home / "work/sample").exists()
+    blackwheel("clean")
+    assert [path.name for path in (own_home / "work").iterdir() if path.is_dir()] == ["not-ours"]
+    assert any((own_home / "ccache").glob("?/?/*"))
+
+
+def test_a_second_home_gets_its_hits_from_redis(tmp_path, home, monkeypatch):
+    port = free_port()
+
+    def build_in(name):
+        monkeypatch.setenv("BLACKWHEEL_HOME", str(make_home(tmp_path / name, home)))
+        build(tmp_path / name / "index", "--remote-cache", f"redis://127.0.0.1:{port}")
+        return len(compiled()), sha256_file(published(tmp_path / name / "index")[0])
+
+    with listening(
+        [need("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], port
+    ):
+        count, sha256 = build_in("first")
+        assert (count, build_in("second")) == (3, (0, sha256))
+    assert build_in("while-it-is-down")[0] == 3

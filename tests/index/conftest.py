@@ -1,0 +1,30 @@
+import pytest
+from support.wheels import make_wheel
+
+from blackwheel.audit import gate
+from blackwheel.cuda.arch import Arch
+from blackwheel.index.publish import publish
+from blackwheel.index.tree import Tree
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return Tree(tmp_path / "index", "cu130/sm120")
+
+
+@pytest.fixture
+def release(tree, tmp_path):
+    """Publishes a set of two wheels, as a build does. Each says which night it is from."""
+
+    def run(night, version="1.0+cu130.sm120", meta=""):
+        folder = tmp_path / f"built-{night}"
+        paths = [
+            make_wheel(
+                folder, {f"{name}.py": f"NIGHT = {night}"}, name, version, "py3-none-any", meta
+            )
+            for name in ("bwtest_a", "bwtest_b")
+        ]
+        admitted = gate.admit_wheels(paths, [Arch(12, 0)], None, False, True)
+        return publish(tree, admitted, rebuilt=True)
+
+    return run

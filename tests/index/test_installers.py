@@ -1,0 +1,113 @@
+"""Real pip and real uv, against each way of serving."""
+
+import contextlib
+import getpass
+import os
+import subprocess
+import sys
+
+import pytest
+import requests
+import uv
+from support.builds import new_environment
+from support.cli import COMMAND
+from support.programs import free_port, listening, need
+from support.wheels import make_wheel
+
+from blackwheel.index import admin
+
+
+@contextlib.contextmanager
+def served(how, tree, folder):
+    port = free_port()
+    if how == "file":
+        yield tree.root.as_uri()
+        return
+    argv = [*COMMAND, "index", "serve", "--index", tree.root, "--port", port]
+    if how == "nginx":
+        temporary = "".join(
+            f"{kind}_temp_path {folder};"
+            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        (folder / "nginx.conf").write_text(
+            f"daemon off; user {getpass.getuser()}; pid {folder}/pid; events {{}}"
+            f"http {{ access_log off; {temporary}"
+            f"server {{ listen 127.0.0.1:{port}; root {tree.root}; etag off;"
+            "if_modified_since off; add_header Cache-Control no-cache; } }"
+        )
+        argv = [need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+    with listening(argv, port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.mark.parametrize("how", ["file", "nginx", "serve"])
+def test_ours_wins_and_a_yank_gives_the_set_before(tmp_path, tree, release, mirror, how):
+    for name in ("bwtest_a", "bwtest_b"):
+        higher = make_wheel(
+            tmp_path, {f"{name}.py": "NIGHT = 'theirs'"}, name, "9.0", "py3-none-any"
+        )
+        mirror.add(higher.name, higher.read_bytes())
+    python = new_environment(tmp_path / "env")
+    installers = {
+        "pip": [sys.executable, "-m", "pip", "install"],
+        "uv": [uv.find_uv_bin(), "pip", "install", "--python", python],
+    }
+
+    def nights(url):
+        for name, command in installers.items():
+            target, base = tmp_path / f"{name}-{len(os.listdir(tmp_path))}", f"{url}/{tree.name}"  # noqa: PTH208
+            pins = tree.path if how == "file" else base
+            command = [*command, "-q", "--target", target, "--extra-index-url", f"{base}/simple"]
+            command += [
+                "--index-url",
+                mirror.env["PIP_INDEX_URL"],
+                "-r",
+                f"{pins}/requirements.txt",
+            ]
+            env = os.environ | {
+                "PIP_CONFIG_FILE": os.devnull,
+                "UV_CACHE_DIR": str(tmp_path / "cache"),
+            }
+            subprocess.run(command, env=env, check=True)
+            yield from ((target / f"bwtest_{letter}.py").read_text()[8:] for letter in "ab")
+
+    release(1)
+    release(2)  # the same version again, so it gets a build tag
+    release(3, "1.1+cu130.sm120")
+    with served(how, tree, tmp_path) as url:
+        for expected in "321":
+            assert list(nights(url)) == [expected] * 4
+            admin.set_yanked(tree.root, None, None, "bad")
+
+
+def test_the_server(tmp_path, tree, release):
+    release(1, meta="Requires-Python: >=3.9\n")
+    name = tree.read().current.files[0]
+    (tmp_path / "secret").write_text("secret")
+    tree.file("unlisted.whl").write_text("secret")
+    with served("serve", tree, tmp_path) as url:
+        base = f"{url}/{tree.name}"
+        accept = {"Accept": "text/html;q=0.1, application/vnd.pypi.simple.v1+json"}
+        page = requests.get(f"{base}/simple/BWtest_A/", headers=accept)
+        assert page.headers["Content-Type"] == "application/vnd.pypi.simple.v1+json"
+        (file,) = page.json()["files"]
+        assert (file["filename"], file["requires-python"], file["yanked"]) == (name, ">=3.9", False)
+        assert 'data-requires-python="&gt;=3.9"' in requests.get(f"{base}/simple/bwtest-a/").text
+        assert requests.get(page.url + file["url"] + ".metadata").text.startswith(
+            "Metadata-Version"
+        )
+        assert requests.get(f"{base}/files/{name}.audit.json").json()["gpu"] == "sm_120"
+
+        part = requests.get(f"{base}/files/{name}", headers={"Range": "bytes=2-9"})
+        assert (part.status_code, part.content) == (206, tree.file(name).read_bytes()[2:10])
+        assert requests.put(f"{base}/files/{name}", data=b"x").status_code == 405
+
+        tree.file(name).unlink()
+        tree.file(name).symlink_to(tmp_path / "secret")
+        for path in (
+            name,
+            "unlisted.whl",
+            "..%2F..%2F..%2F..%2Fsecret",
+            "../.current/manifest.json",
+        ):
+            assert requests.get(f"{base}/files/{path}").status_code == 404

@@ -1,0 +1,225 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.cli import COMMAND, blackwheel, error_of
+from support.programs import free_port, listening, need
+from support.wheels import make_wheel
+
+from blackwheel.audit import gate
+from blackwheel.cuda.arch import Arch
+from blackwheel.errors import RefusedError
+from blackwheel.index import admin
+from blackwheel.index.publish import publish
+from blackwheel.index.tree import Tree
+
+GPU = ("--gpu", "sm_120")
+
+
+def index(tree, *args, **options):
+    return blackwheel("index", *args, "--index", tree.root, **options).stdout
+
+
+def test_the_gate_and_its_flags(nvcc, tmp_path, tree):
+    def wheel(name, code):
+        return make_wheel(tmp_path, {"a.so": nvcc.library(code)} if code else {}, name)
+
+    native, jit, pure = wheel("native", "sm_120"), wheel("jit", "compute_80"), wheel("pure", None)
+    to = (*GPU, "--index", tree.root)
+    assert "--allow-jit" in error_of("publish", native, jit, *to, status=1)
+    assert "--allow-no-gpu-code" in error_of("publish", pure, *to, status=1)
+    assert "Nothing loads" in error_of(
+        "publish", wheel("bad", "sm_80"), *to, "--allow-jit", status=1
+    )
+    assert not tree.root.exists()
+
+    blackwheel("publish", native, jit, *to, "--allow-jit")
+    blackwheel("publish", pure, *to, "--allow-no-gpu-code")
+    listed = json.loads(index(tree, "list", "--json"))["trees"][tree.name]
+    assert {file["project"]: file["verdict"] for file in listed["files"].values()} == {
+        **{"native": "native", "jit": "jit", "pure": "no-gpu-code"}
+    }
+    assert "Already published" in blackwheel("publish", native, *to).stdout
+    assert "other bytes" in error_of("publish", wheel("native", "sm_120a"), *to, status=1)
+    assert tree.read().current.number == 2
+
+
+def test_build_tags(tree, release):
+    def builds(night):
+        current, is_new = release(night)
+        return [tree.read().files[name].build for name in current.files], is_new
+
+    assert [builds(night) for night in (1, 1, 2, 2, 1)] == [
+        *(([0, 0], True), ([0, 0], False), ([1, 1], True), ([1, 1], False), ([2, 2], True))
+    ]
+
+
+def test_yank_unyank_and_prune(tree, release):
+    for night in (1, 2, 3):
+        release(night, f"1.{night}")
+    requirements = tree.path / "requirements.txt"
+    index(tree, "yank", "--reason", "slow")
+    assert "bwtest-a==1.2\nbwtest-b==1.2\n" in requirements.read_text()
+    with pytest.raises(RefusedError, match=r"was yanked \(slow\)"):
+        release(3, "1.3")
+
+    index(tree, "prune", input="", status=1)
+    assert len(list(tree.file("").glob("*.whl"))) == 6
+    index(tree, "prune", input="y\n")
+    assert sorted(path.name[9:12] for path in tree.file("").glob("*a-*.whl")) == ["1.2", "1.3"]
+    index(tree, "unyank", "bwtest_b-1.3-py3-none-any.whl")
+    assert "bwtest-a==1.3\nbwtest-b==1.3\n" in requirements.read_text()
+    assert "whole: 4 wheels" in index(tree, "verify")
+
+
+def test_verify_finds_what_is_missing_or_changed(tree, release):
+    first, second = map(tree.file, release(1)[0].files)
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:-1] + b"x")
+    (tree.path / "requirements.txt").write_text("")
+    assert sorted(index(tree, "verify", status=1).splitlines()) == [
+        *(f"changed: {second}", f"changed: {tree.path}/requirements.txt", f"missing: {first}")
+    ]
+
+
+def test_a_lost_or_newer_manifest_is_never_overwritten(tree, release):
+    release(1)
+    release(2)
+    (tree.path / ".current/manifest.json").write_text('{"format": 2}')
+    assert "Upgrade Blackwheel" in error_of("index", "yank", "--index", tree.root)
+    (tree.path / ".current").unlink()
+    with pytest.raises(Exception, match="missing or damaged"):
+        release(3)
+
+
+def test_an_index_of_format_1_opens(tree):
+    state = tree.path / ".states/4"
+    state.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("format-1.json"), state / "manifest.json")
+    (tree.path / ".current").symlink_to(".states/4")
+    assert "set 2, 2026-12-25" in index(tree, "list")
+    index(tree, "unyank")
+    assert "blackwheel-sample==1.0+cu130.sm90a" in (tree.path / "requirements.txt").read_text()
+
+
+def test_eight_publishers_at_once(tmp_path, tree):
+    command = [*COMMAND, "publish", *GPU, "--allow-no-gpu-code", "--index", tree.root]
+    runs = [
+        subprocess.Popen([*command, "--tree", tree.name, make_wheel(tmp_path, {}, f"p{number}")])
+        for number in range(8)
+    ]
+    assert [run.wait() for run in runs] == [0] * 8
+    assert len(tree.read().current.files) == 8
+    assert admin.verify(tree.root, None) == (8, [])
+
+
+# Publishes in a child that dies at its Nth change to the file system, for every N.
+KILLED = """
+import itertools, os, pickle, shutil, sys
+from blackwheel.index import admin
+from blackwheel.index.publish import publish
+tree, admitted = pickle.loads(sys.stdin.buffer.read())
+before, start = tree.read().current, tree.root.with_name("start")
+shutil.copytree(tree.root, start, symlinks=True)
+for step in itertools.count():
+    shutil.rmtree(tree.root)
+    shutil.copytree(start, tree.root, symlinks=True)
+    if os.fork() == 0:
+        seen = itertools.count()
+        def hook(event, args):
+            changes = event in ("os.rename", "os.symlink", "os.mkdir", "os.remove", "os.rmdir")
+            if (changes or event == "open" and args[2] & os.O_CREAT) and next(seen) == step:
+                os.kill(os.getpid(), 9)
+        sys.addaudithook(hook)
+        publish(tree, admitted, rebuilt=True)
+        os._exit(0)
+    status = os.wait()[1]
+    if before or (tree.path / ".current").exists():
+        assert admin.verify(tree.root, None)[1] == []
+    current = tree.read().current
+    assert current == before or all("-2.0-" in name for name in current.files)
+    assert all("-2.0-" in name for name in publish(tree, admitted, rebuilt=True)[0].files)
+    assert admin.verify(tree.root, None)[1] == []
+    if status == 0:
+        break
+    assert status == 9
+print(step)
+"""
+
+
+@pytest.mark.parametrize("earlier", [0, 2])
+def test_a_publisher_killed_at_each_step(tmp_path, tree, release, earlier):
+    import pickle
+
+    tree.root.mkdir()
+    for night in range(earlier):
+        release(night)
+    names = ("bwtest_a", "bwtest_b")
+    paths = [make_wheel(tmp_path, {}, name, "2.0", "py3-none-any") for name in names]
+    admitted = gate.admit_wheels(paths, [Arch(12, 0)], None, False, True)
+    steps = subprocess.check_output(
+        [sys.executable, "-c", KILLED], input=pickle.dumps((tree, admitted))
+    )
+    assert int(steps) > 30
+
+
+def test_publishing_reads_no_other_wheel(tmp_path, tree, release):
+    release(1)
+    manifest = tree.read()
+    model = next(iter(manifest.files.values()))
+    for number in range(997):
+        name = f"old{number % 10}-{number}-py3-none-any.whl"
+        changes = {"project": f"old{number % 10}", "version": str(number)}
+        manifest.files[name] = model.model_copy(update=changes)
+    tree.commit(manifest)
+    for name in manifest.stored():  # nothing can be read of these
+        tree.file(name).unlink(missing_ok=True)
+        tree.file(name).mkdir()
+    path = make_wheel(tmp_path, {}, "new")
+    publish(tree, gate.admit_wheels([path], [Arch(12, 0)], None, False, True))
+    assert len(tree.read().files) == 1000
+
+
+def test_markup_stays_text(tree, release):
+    markup = '"><script>alert(1)</script>'
+    release(1, meta=f"Summary: {markup}\nRequires-Python: {markup}\n")
+    index(tree, "yank", "--reason", markup)
+    for page in (tree.root / "index.html", tree.path / "simple/bwtest-a/index.html"):
+        assert "<script>alert" not in page.read_text()
+        assert page.read_text().count("&lt;script&gt;alert") >= 2
+
+
+@pytest.fixture(params=["folder", "rsync"])
+def destination(request, tmp_path):
+    (tmp_path / "copy").mkdir()
+    if request.param == "folder":
+        yield tmp_path / "copy"
+        return
+    port, user = free_port(), f"uid = {os.getuid()}\ngid = {os.getgid()}\n" * (os.getuid() == 0)
+    (tmp_path / "rsyncd.conf").write_text(
+        f"use chroot = no\nmunge symlinks = no\n{user}[node]\npath = {tmp_path}/copy\nread only = no"
+    )
+    daemon = [need("rsync"), "--daemon", "--no-detach", "--address=127.0.0.1", f"--port={port}"]
+    with listening([*daemon, f"--config={tmp_path}/rsyncd.conf", "--log-file=/dev/null"], port):
+        yield f"rsync://127.0.0.1:{port}/node"
+
+
+def test_sync(tmp_path, tree, release, destination):
+    copy = Tree(tmp_path / "copy", tree.name)
+    release(1, "1.0")
+    index(tree, "sync", destination)
+    release(2, "2.0")
+    index(tree, "prune", "--yes")
+    index(tree, "sync", destination)
+    assert admin.verify(copy.root, None) == (2, [])
+    assert copy.read() == tree.read()
+    assert len(list(copy.file("").glob("*.whl"))) == 2
+
+    theirs = make_wheel(tmp_path, {}, "theirs")
+    publish(copy, gate.admit_wheels([theirs], [Arch(12, 0)], None, False, True))
+    assert "would lose it" in error_of("index", "sync", destination, "--index", tree.root, status=1)
+    assert copy.file(theirs.name).exists()
