@@ -1,4 +1,4 @@
-"""`nox -s bench -- [audit] [retarget] [serve]`. Run it on an idle machine. Exits 1 if a goal is missed."""
+"""`nox -s bench -- [NAME...]`. Run it on an idle machine. Exits 1 if a goal is missed."""
 
 import argparse
 import sys

@@ -201,7 +201,8 @@ def destination(request, tmp_path):
         return
     port, user = free_port(), f"uid = {os.getuid()}\ngid = {os.getgid()}\n" * (os.getuid() == 0)
     (tmp_path / "rsyncd.conf").write_text(
-        f"use chroot = no\nmunge symlinks = no\n{user}[node]\npath = {tmp_path}/copy\nread only = no"
+        f"use chroot = no\nmunge symlinks = no\nread only = no\n{user}"
+        f"[node]\npath = {tmp_path}/copy\n"
     )
     daemon = [need("rsync"), "--daemon", "--no-detach", "--address=127.0.0.1", f"--port={port}"]
     with listening([*daemon, f"--config={tmp_path}/rsyncd.conf", "--log-file=/dev/null"], port):

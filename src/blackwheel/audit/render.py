@@ -44,6 +44,10 @@ def _matrix(reports: Sequence[Report]) -> list[list[str]]:
     return rows
 
 
+def _shortened(name: str) -> str:
+    return name if len(name) <= 60 else f"{name[:32]}...{name[-25:]}"
+
+
 def _group_rows(wheel: WheelReport, verbose: bool) -> list[list[str]]:
     groups = list(wheel.groups)
     if not verbose and len(groups) > _MOST_ROWS:
@@ -57,7 +61,13 @@ def _group_rows(wheel: WheelReport, verbose: bool) -> list[list[str]]:
         groups = [group for group in groups if group not in rest]
         groups.append(Tally(f"{len(rest)} more (see --verbose)", units))
     columns = [s for s in Status if s is not Status.UNKNOWN or wheel.units[s]]
-    rows = [[g.name, *(str(g.units.get(status) or "-") for status in columns)] for g in groups]
+    rows = [
+        [
+            g.name if verbose else _shortened(g.name),
+            *(str(g.units.get(status) or "-") for status in columns),
+        ]
+        for g in groups
+    ]
     return [["units", *(status.value for status in columns)], *rows]
 
 
