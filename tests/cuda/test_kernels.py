@@ -15,6 +15,7 @@ __global__ void stores(float* p) { *p = 1; }
 __global__ void guarded(float* p) { if (!p) asm("trap;"); *p = 1; }
 __global__ void indirect(float** p) { **p = 1; }
 __global__ void adds(float* p) { atomicAdd(p, 1); }
+__global__ void fetches(float* p) { while (atomicAdd(p, 1) < 9); }
 __global__ void counts(int* p) { atomicAdd(p, 1); }
 __global__ void swaps(int* p) { while (atomicCAS(p, 0, 1)); }
 __global__ void last_empty(float* p) {}
@@ -32,7 +33,7 @@ def test_a_stub_is_a_kernel_that_stores_nothing(nvcc, code):
         assert found.toolkit == (13, 0)
     else:
         found = kernels.read_ptx(plain.read(), lambda _: True)
-    assert len(found.kernels) == 11
+    assert len(found.kernels) == 12
     assert found.stubs == {"empty", "traps", "complains", "asserts", "last_empty"}
 
 

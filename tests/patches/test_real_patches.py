@@ -87,6 +87,7 @@ def configure(vllm, tmp_path_factory):
 
     def run(archs, without=None):
         root = vllm.patched(without)
+        (root / "third_party/cutlass").mkdir(parents=True, exist_ok=True)
         env = variables.environment(plan, plan.packages[0]) | {
             "TORCH_CUDA_ARCH_LIST": archs,
             "PYTHONPATH": str(folder),

@@ -16,8 +16,8 @@ from blackwheel.errors import DamagedError
 _SHORT_SASS = 2048
 _SHORT_PTX = 32 << 10
 _INSTRUCTION = 16
-# The low nine bits of ST, STG, ATOM, RED, REDG and ATOMG, from sm_70 on.
-_STORES = {0x185, 0x186, 0x18A, 0x18E, 0x1A6, 0x1A8}
+# The low nine bits of ST, STG and each form of ATOM, ATOMG, RED and REDG, from sm_70 on.
+_STORES = {0x185, 0x186, 0x18A, 0x18B, 0x18E, 0x1A2, 0x1A3, 0x1A6, 0x1A8, 0x1A9}
 _PTX_ENTRY = re.compile(rb"\.entry\s+([\w$]+)")
 _PTX_STORE = re.compile(rb"\s(?:st\.(?!local|param)|atom\.|red\.|cp\.)")
 _RELEASE = re.compile(rb"release (\d+)\.(\d+)")

@@ -24,9 +24,18 @@ def _templates() -> jinja2.Environment:
 
 
 def projects(manifest: Manifest) -> dict[str, dict[str, File]]:
+    """The files to list. A yanked build is left out if its version has a live one.
+
+    For a pinned version, uv takes the highest build tag even when that one is yanked.
+    """
+    yanked, present = manifest.yanked(), manifest.present
+    live = {
+        (file.project, file.version, file.tag) for n, file in present.items() if n not in yanked
+    }
     found: dict[str, dict[str, File]] = defaultdict(dict)
-    for name, file in manifest.present.items():
-        found[file.project][name] = file
+    for name, file in present.items():
+        if name not in yanked or (file.project, file.version, file.tag) not in live:
+            found[file.project][name] = file
     return dict(sorted(found.items()))
 
 
