@@ -36,7 +36,8 @@ def audit(
     base = Reader(gpus, all_ptx=allow_jit or bool(cuobjdump), cuobjdump=cuobjdump)
     for subject in subjects:
         files, rules = _read(subject, base, policy)
-        if subject.runtimes is not None and not any(f.units or f.runtime for f in files):
+        uses_cuda = any(file.units or file.runtime or file.disagreement for file in files)
+        if subject.runtimes is not None and not uses_cuda:
             continue  # An environment's many packages without CUDA would bury the answer.
         for gpu, reports in wheels.items():
             reports.append(judge(subject, files, rules, gpu, driver, bool(cuobjdump), with_kernels))
