@@ -1,7 +1,9 @@
 """The audit of vLLM 0.15.1 against unzip and cuobjdump, and on ten times the input."""
 
+import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.measure import BLACKWHEEL, Cost, Line, measure
@@ -19,22 +21,29 @@ def _audit(wheel: Path) -> Cost:
     return measure(*BLACKWHEEL, "audit", wheel, "--gpu", "sm_120", statuses=(1,))
 
 
+def _tenfold(wheel: Path, folder: Path) -> Path:
+    with Wheel(wheel) as source:
+        names = [name for name in source.members if not name.startswith(source.dist_info)]
+        copies = {f"{n}/{name}": repack.Copied(source, name) for n in range(9) for name in names}
+        return repack.rewrite(source, folder, copies)
+
+
 def run(folder: Path) -> Iterator[Line]:
     wheel, cuobjdump = pypi.fetch_pinned(*PIN), referee.install()
     theirs, ours = [], []
     for _ in range(ROUNDS):
         theirs.append(measure("sh", "-c", BASELINE, "sh", wheel, folder / "unzipped", cuobjdump))
         shutil.rmtree(folder / "unzipped")
+        os.sync()  # so that neither pays for the other's writes
         ours.append(_audit(wheel))
     baseline, one = (sorted(costs)[ROUNDS // 2] for costs in (theirs, ours))
     speed, memory = baseline.wall / one.wall, max(cost.mib for cost in ours)
     yield f"audit {one.wall:.2f} s, baseline {baseline.wall:.2f} s: {speed:.1f} times", speed >= 5
     yield f"audit memory {memory:.0f} MiB", memory <= 400
 
-    with Wheel(wheel) as source:
-        names = [name for name in source.members if not name.startswith(source.dist_info)]
-        copies = {f"{n}/{name}": repack.Copied(source, name) for n in range(9) for name in names}
-        large = repack.rewrite(source, folder, copies)
+    # In another process, because a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        large = pool.submit(_tenfold, wheel, folder).result()
     ten = _audit(large)
     large.unlink()
     yield f"ten times the input: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall

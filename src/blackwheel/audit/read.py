@@ -1,11 +1,14 @@
 """Scans every file of a subject, several at a time and in bounded memory."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import get_ident
 from typing import IO
 
 from blackwheel.audit import referee, scan
@@ -27,7 +30,11 @@ class Reader(scan.Scope):
     def wheel(self, wheel: Wheel, names: Iterable[str] | None = None) -> list[FileFacts]:
         chosen = wheel.members if names is None else names
         sizes = {name: wheel.members[name].file_size for name in chosen}
-        return _each(sizes, lambda name: self._member(wheel, name))
+        # An ELF file's section table is at its end, so it cannot be read as a stream. Each
+        # thread inflates into one file, because rewriting pages costs less than new ones.
+        with ExitStack() as stack:
+            spool = functools.cache(lambda _thread: stack.enter_context(tempfile.TemporaryFile()))
+            return _each(sizes, lambda name: self._member(wheel, name, spool(get_ident())))
 
     def files(self, files: Sequence[tuple[str, Path]]) -> list[FileFacts]:
         paths = dict(files)
@@ -41,18 +48,18 @@ class Reader(scan.Scope):
                 self._binary(name, stream) if scan.is_binary(head) else scan.scan_other(name, head)
             )
 
-    def _member(self, wheel: Wheel, name: str) -> FileFacts | None:
+    def _member(self, wheel: Wheel, name: str, spool: IO[bytes]) -> FileFacts | None:
         chunks = wheel.chunks(name)
         head = next(chunks, b"")
         if not scan.is_binary(head):
             for _ in chunks:  # to the end, where the checksum is verified
                 pass
             return scan.scan_other(name, head[:_HEAD])
-        # An ELF file's section table is at its end, so it cannot be read as a stream.
-        with tempfile.TemporaryFile() as stream:
-            stream.write(head)
-            stream.writelines(chunks)
-            return self._binary(name, stream)
+        spool.seek(0)
+        spool.write(head)
+        spool.writelines(chunks)
+        spool.truncate()
+        return self._binary(name, spool)
 
     def _binary(self, name: str, stream: IO[bytes]) -> FileFacts:
         facts = scan.scan_binary(name, file_window(stream), self)

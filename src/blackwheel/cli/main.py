@@ -77,6 +77,7 @@ def _explain(error: Exception) -> BlackwheelError:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports and audits make many objects, and few cycles
+    sys.setswitchinterval(1e-4)  # a thread that inflates needs the GIL briefly, and often
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)
