@@ -41,10 +41,19 @@ def run(folder: Path) -> Iterator[Line]:
     yield f"audit {one.wall:.2f} s, baseline {baseline.wall:.2f} s: {speed:.1f} times", speed >= 5
     yield f"audit memory {memory:.0f} MiB", memory <= 400
 
+    (folder / "ten").mkdir()
+    for number in range(10):
+        (folder / "ten" / f"{number}-{wheel.name}").symlink_to(wheel)
+    many = _audit(folder / "ten")
+    yield f"ten wheels: {many.wall / one.wall:.1f} times as long", many.wall <= 10 * one.wall
+    yield f"ten wheels: {many.mib:.0f} MiB", many.mib <= 1.25 * memory
+
     # In another process, because a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
         large = pool.submit(_tenfold, wheel, folder).result()
+    os.sync()
     ten = _audit(large)
     large.unlink()
-    yield f"ten times the input: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
-    yield f"ten times the input: {ten.mib:.0f} MiB", ten.mib <= min(400, 1.25 * memory)
+    yield f"a tenfold wheel: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
+    # Its list of members grows, and every thread meets the largest image at the same time.
+    yield f"a tenfold wheel: {ten.mib:.0f} MiB", ten.mib <= 400

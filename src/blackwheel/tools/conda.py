@@ -81,7 +81,7 @@ def _link(lock: Lock, prefix: Path) -> None:
         record = rattler.PackageRecord(
             pin.name, pin.version, rattler.BuildString(pin.build), 0, pin.subdir
         )
-        records.append(rattler.RepoDataRecord(record, filename, path.as_uri(), "conda-forge"))
+        records.append(rattler.RepoDataRecord(record, filename, path.as_uri(), channel.base_url))
     unpacked = files.fresh_dir(prefix.with_name(f"{prefix.name}.unpacked"))
     try:
         asyncio.run(rattler.install(records, prefix, cache_dir=unpacked, show_progress=False))
