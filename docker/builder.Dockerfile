@@ -13,11 +13,14 @@ USER 10001
 WORKDIR /home/builder/blackwheel
 ARG PIP_INDEX_URL
 ENV PATH=/home/builder/venv/bin:$PATH BLACKWHEEL_HOME=/cache
-COPY --chown=10001:10001 . .
+COPY --chown=10001:10001 README.md noxfile.py pyproject.toml ./
+COPY --chown=10001:10001 build_recipes build_recipes
+COPY --chown=10001:10001 patches patches
+COPY --chown=10001:10001 src src
 RUN python3 -m venv /home/builder/venv \
  && pip install --no-cache-dir nox -e . \
- && ln -s /wheelhouse wheelhouse
+ && ln -sT /wheelhouse wheelhouse
 
-VOLUME ["/cache", "/wheelhouse"]
+# Mount volumes on /cache and /wheelhouse. A VOLUME line here would hide them in `buildah run`.
 ENTRYPOINT ["nox", "--no-venv", "--no-install"]
 CMD ["-s", "build-12.0a"]

@@ -13,13 +13,6 @@ USER 10001
 WORKDIR /home/server
 ARG PIP_INDEX_URL
 
-FROM python AS auditor
-ARG PIP_INDEX_URL
-COPY --chown=10001:10001 . source
-RUN python3 -m venv /opt/blackwheel && /opt/blackwheel/bin/pip install --no-cache-dir ./source
-
-FROM python
-ARG PIP_INDEX_URL
 # The tree's address, such as http://127.0.0.1:8000/cu130/sm120a
 ARG TREE
 RUN python3 -m venv /opt/venv \
@@ -30,7 +23,14 @@ ENV PATH=/opt/venv/bin:$PATH NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITI
 EXPOSE 8000
 ENTRYPOINT ["vllm", "serve"]
 
+# Blackwheel is installed only for this last step.
+COPY --chown=10001:10001 README.md pyproject.toml /opt/blackwheel/
+COPY --chown=10001:10001 build_recipes /opt/blackwheel/build_recipes
+COPY --chown=10001:10001 patches /opt/blackwheel/patches
+COPY --chown=10001:10001 src /opt/blackwheel/src
 ARG GPU=sm_120
 ARG DRIVER=580
-RUN --mount=type=bind,from=auditor,source=/opt/blackwheel,target=/opt/blackwheel \
-    /opt/blackwheel/bin/blackwheel audit /opt/venv --skip 'nvidia*' --gpu "$GPU" --driver "$DRIVER"
+RUN pip install --quiet --no-cache-dir --no-compile --target /opt/blackwheel/site /opt/blackwheel \
+ && PYTHONPATH=/opt/blackwheel/site python -B -m blackwheel \
+      audit /opt/venv --skip 'nvidia*' --gpu "$GPU" --driver "$DRIVER" \
+ && rm -rf /opt/blackwheel/*
