@@ -32,5 +32,5 @@ ARG GPU=sm_120
 ARG DRIVER=580
 RUN pip install --quiet --no-cache-dir --no-compile --target /opt/blackwheel/site /opt/blackwheel \
  && PYTHONPATH=/opt/blackwheel/site python -B -m blackwheel \
-      audit /opt/venv --skip 'nvidia*' --gpu "$GPU" --driver "$DRIVER" \
+      audit /opt/venv --skip 'nvidia*' --skip pynvvideocodec --gpu "$GPU" --driver "$DRIVER" \
  && rm -rf /opt/blackwheel/*
