@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support.homes import make_home
-from support.nvcc import Nvcc
-from support.server import serving
 
 from blackwheel.build.plan import Request, make_plan
 from blackwheel.tools import conda
 from blackwheel.tools.home import home as blackwheel_home
+from support.homes import make_home
+from support.nvcc import Nvcc
+from support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

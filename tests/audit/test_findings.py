@@ -3,6 +3,7 @@
 import struct
 
 import pytest
+
 from support.cli import audit, audit_one, blackwheel, codes, units
 from support.nvcc import named
 from support.wheels import make_wheel

@@ -6,11 +6,11 @@ import sys
 import zipfile
 
 import pytest
-from support.cli import audit, audit_one, blackwheel, codes, error_of
-from support.wheels import make_wheel
 
 from blackwheel.cuda import elf
 from blackwheel.cuda.window import Window
+from support.cli import audit, audit_one, blackwheel, codes, error_of
+from support.wheels import make_wheel
 
 GPU = ("--gpu", "sm_120")
 

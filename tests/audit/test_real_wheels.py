@@ -1,6 +1,7 @@
 """Known answers for wheels on PyPI. Units are native/jit/ptx_too_new/absent."""
 
 import pytest
+
 from support.cli import audit_one, codes, units
 from support.wheels import real
 

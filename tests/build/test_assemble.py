@@ -4,12 +4,12 @@ import json
 import subprocess
 
 import pytest
-from support.builds import build, last_record, published, sample_copy
-from support.nvcc import named
-from support.wheels import contents, make_wheel
 
 from blackwheel.build import manylinux
 from blackwheel.errors import RefusedError
+from support.builds import build, last_record, published, sample_copy
+from support.nvcc import named
+from support.wheels import contents, make_wheel
 
 
 def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):

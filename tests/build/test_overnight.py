@@ -8,13 +8,13 @@ import subprocess
 
 import psutil
 import pytest
+
+from blackwheel.tools.files import sha256_file
 from support.builds import build, compiled, last_record, published, sample_copy
 from support.cli import COMMAND, blackwheel, error_of
 from support.homes import make_home
 from support.programs import free_port, listening, need, wait_until
 from support.wheels import assert_true_record
-
-from blackwheel.tools.files import sha256_file
 
 STAGES = ["fetch", "patch", "toolchain", "preflight", "compile", "assemble", "retarget", "audit"]
 WITH_PTX = ("--skip-patch", "matmul-native")

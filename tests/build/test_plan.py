@@ -1,6 +1,4 @@
 import pytest
-from support.builds import sample_copy
-from support.cli import blackwheel, error_of
 
 from blackwheel.build import graph
 from blackwheel.build.plan import Request, make_plan
@@ -8,6 +6,8 @@ from blackwheel.cuda import fatbin
 from blackwheel.cuda.window import Window
 from blackwheel.errors import InputError
 from blackwheel.tools import machine
+from support.builds import sample_copy
+from support.cli import blackwheel, error_of
 
 
 def test_plan_prints_pins_patches_and_variables_and_builds_nothing(empty_home):

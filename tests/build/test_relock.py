@@ -1,11 +1,10 @@
 import shutil
 import tarfile
 
-from support.builds import sample_copy
-
 from blackwheel.build import relock
 from blackwheel.build.plan import Request, make_plan
 from blackwheel.tools.home import shipped
+from support.builds import sample_copy
 
 
 def test_moving_a_recipe_to_a_new_version(tmp_path, mirror, monkeypatch):

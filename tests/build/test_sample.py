@@ -8,6 +8,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
+
+from blackwheel.cuda.window import Window
+from blackwheel.tools.files import sha256_file
+from blackwheel.wheels.library import Library
 from support.builds import (
     build,
     compiled,
@@ -20,10 +24,6 @@ from support.builds import (
 )
 from support.cli import audit_one, blackwheel, error_of
 from support.wheels import assert_true_record, contents
-
-from blackwheel.cuda.window import Window
-from blackwheel.tools.files import sha256_file
-from blackwheel.wheels.library import Library
 
 WHEEL = "blackwheel_sample-1.0+cu130.sm120a-py3-none-manylinux_2_28_x86_64.whl"
 ALL = ["fp4.cu", "matmul.cu", "square.cu"]

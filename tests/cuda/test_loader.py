@@ -3,13 +3,13 @@ import subprocess
 import zipfile
 
 import pytest
-from support.nvcc import KERNEL, gencode
 
 from blackwheel.cuda import fatbin, loader
 from blackwheel.cuda.arch import parse_arch, parse_gpu
 from blackwheel.cuda.driver import parse_driver
 from blackwheel.cuda.window import Window
 from blackwheel.tools import pypi
+from support.nvcc import KERNEL, gencode
 
 NVCC_13_2 = {
     "nvidia-cuda-nvcc": (

@@ -3,12 +3,12 @@ import io
 import json
 
 import pytest
-from support.builds import new_environment, pip
-from support.cli import blackwheel
-from support.wheels import make_wheel
 
 from blackwheel.cuda.arch import Arch
 from blackwheel.doctor import logs
+from support.builds import new_environment, pip
+from support.cli import blackwheel
+from support.wheels import make_wheel
 
 LOGS = {
     "ptx-too-new": (

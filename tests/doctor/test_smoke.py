@@ -2,10 +2,9 @@
 
 import json
 
+from blackwheel.doctor.checks import CHECKS
 from support.builds import new_environment
 from support.cli import blackwheel, error_of
-
-from blackwheel.doctor.checks import CHECKS
 
 
 def test_nothing_to_run_is_not_a_pass(tmp_path):

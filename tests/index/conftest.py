@@ -1,10 +1,10 @@
 import pytest
-from support.wheels import make_wheel
 
 from blackwheel.audit import gate
 from blackwheel.cuda.arch import Arch
 from blackwheel.index.publish import publish
 from blackwheel.index.tree import Tree
+from support.wheels import make_wheel
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ import sys
 import pytest
 import requests
 import uv
+
+from blackwheel.index import admin
 from support.builds import new_environment
 from support.cli import COMMAND
 from support.programs import free_port, listening, need
 from support.wheels import make_wheel
-
-from blackwheel.index import admin
 
 
 @contextlib.contextmanager

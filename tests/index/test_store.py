@@ -6,9 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.cli import COMMAND, blackwheel, error_of
-from support.programs import free_port, listening, need
-from support.wheels import make_wheel
 
 from blackwheel.audit import gate
 from blackwheel.cuda.arch import Arch
@@ -16,6 +13,9 @@ from blackwheel.errors import RefusedError
 from blackwheel.index import admin
 from blackwheel.index.publish import publish
 from blackwheel.index.tree import Tree
+from support.cli import COMMAND, blackwheel, error_of
+from support.programs import free_port, listening, need
+from support.wheels import make_wheel
 
 GPU = ("--gpu", "sm_120")
 

@@ -87,7 +87,7 @@ def configure(vllm, tmp_path_factory):
 
     def run(archs, without=None):
         root = vllm.patched(without)
-        (root / "third_party/cutlass").mkdir(parents=True, exist_ok=True)
+        (root / "third_party/cutlass/include").mkdir(parents=True, exist_ok=True)  # as seeded
         env = variables.environment(plan, plan.packages[0]) | {
             "TORCH_CUDA_ARCH_LIST": archs,
             "PYTHONPATH": str(folder),
@@ -191,7 +191,9 @@ def test_cmake_needs_git_without_the_switch(configure):
 def test_cutlass_headers_are_not_found_without_their_project(configure):
     name, folder = "quantization/fp4/nvfp4_scaled_mm_sm120_kernels.cu", "cutlass/include"
     assert folder in configure("12.0a")[name]
-    assert folder not in configure("12.0a", "cutlass-headers")[name]
+    without = configure("12.0a", "cutlass-headers")
+    assert isinstance(without, dict), without
+    assert folder not in without[name]
 
 
 def test_marlin_moe_has_a_scratch_slot_for_every_threadblock(vllm, toolchain, tmp_path):

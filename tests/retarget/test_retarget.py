@@ -3,14 +3,14 @@ import subprocess
 import sys
 
 import pytest
-from support.cli import audit_one, blackwheel, error_of
-from support.nvcc import named
-from support.wheels import assert_true_record, contents, make_wheel
 
 from blackwheel.cuda import elf, fatbin
 from blackwheel.cuda.window import Window
 from blackwheel.retarget.ptxas import UnfitError, checked_options
 from blackwheel.tools.files import sha256_file
+from support.cli import audit_one, blackwheel, error_of
+from support.nvcc import named
+from support.wheels import assert_true_record, contents, make_wheel
 
 PLAIN = ["--compress-mode=none"]
 ROOMY = ("sm_75", "sm_80", "sm_86", "compute_80")

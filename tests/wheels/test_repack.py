@@ -3,12 +3,12 @@ import zipfile
 
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
-from support.wheels import assert_true_record, contents, make_wheel
 
 from blackwheel.build import assemble
 from blackwheel.build.plan import Request, make_plan
 from blackwheel.wheels import repack, sbom
 from blackwheel.wheels.archive import Wheel
+from support.wheels import assert_true_record, contents, make_wheel
 
 
 def test_rewrite(tmp_path):
