@@ -13,7 +13,7 @@ from blackwheel.audit import referee
 from blackwheel.cuda.arch import Arch
 from blackwheel.retarget import command
 from blackwheel.retarget.wheel import Settings
-from blackwheel.tools import machine, nvidia, pypi
+from blackwheel.tools import machine, programs, pypi
 from blackwheel.tools.home import home
 from blackwheel.wheels import repack
 from blackwheel.wheels.archive import Wheel
@@ -27,7 +27,7 @@ def run(folder: Path) -> Iterator[Line]:
         others = [n for n in whole.members if n != LIBRARY and not n.startswith(whole.dist_info)]
         wheel = repack.rewrite(whole, folder, dict.fromkeys(others))
     referee.install()
-    next(each for each in nvidia.versions("ptxas") if each.cuda == (13, 2)).install()
+    next(each for each in programs.versions("ptxas") if each.cuda == (13, 2)).install()
     (folder / "tools").symlink_to(home() / "tools")
     usual = os.environ.copy()
     os.environ["BLACKWHEEL_HOME"] = str(folder)

@@ -43,7 +43,7 @@ def own_home(empty_home) -> Path:
 
 @pytest.fixture(scope="session")
 def toolchain(home):
-    return conda.install(make_plan(Request(recipe="sample")).lock)
+    return conda.install(make_plan(Request(recipe="sample")).toolchain.lock)
 
 
 @pytest.fixture(scope="session")

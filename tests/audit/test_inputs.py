@@ -57,7 +57,7 @@ def test_an_environment_and_its_cuda_runtime(nvcc, toolchain, tmp_path):
 
     install("demo", {"demo/_C.so": linked})
     assert codes(audit_one(tmp_path / "env", *GPU, status=0), "warning") == {"runtime-mismatch"}
-    runtime = toolchain.cuda_root / "lib/libcudart.so.13"
+    runtime = toolchain.prefix / "lib/libcudart.so.13"
     install("older", {"nvidia/lib/libcudart.so.12": runtime})
     wheel = audit_one(tmp_path / "env", *GPU, status=1)
     assert (wheel["name"], codes(wheel)) == ("demo-1.0", {"runtime-mismatch"})

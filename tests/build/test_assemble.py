@@ -1,7 +1,9 @@
 """What is taken from upstream's wheel, and what a library must be like to go in."""
 
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +23,9 @@ def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):
         "blackwheel_sample/headers/seeded.h": "// for the build only",
     }
     upstream = make_wheel(tmp_path, members, "blackwheel-sample")
+    (tmp_path / "lender/include").mkdir(parents=True)
+    (tmp_path / "lender/include/borrowed.h").write_text("// from another package's sdist")
+    sdist = Path(shutil.make_archive(tmp_path / "lender-1", "gztar", tmp_path, "lender"))
     recipe = sample_copy(tmp_path)
     recipe.write_text(
         f"""{recipe.read_text()}
@@ -29,14 +34,20 @@ def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):
         take = ["blackwheel_sample/extra/*"]
         drop_if_unused = ["blackwheel_sample/extra/*"]
         seed."blackwheel_sample/headers" = "kernels"
+        borrow.lender.include = "kernels"
+        [[packages]]
+        name = "lender"
+        version = "1"
+        source.sha256 = "{mirror.add(sdist.name, sdist.read_bytes())}"
         """
     )
     source = tmp_path / "projects/sample/kernels/square.cu"
-    source.write_text('#include "seeded.h"\n' + source.read_text())
-    build(tmp_path / "index", recipe=recipe, env=mirror.env)
+    source.write_text('#include "seeded.h"\n#include "borrowed.h"\n' + source.read_text())
+    build(tmp_path / "index", "--only=blackwheel-sample", recipe=recipe, env=mirror.env)
 
     ours = contents(published(tmp_path / "index")[0])
     record = json.loads(next(v for k, v in ours.items() if k.endswith("blackwheel.json")))
+    assert [each["name"] for each in record["borrowed"]] == ["lender"]
     assert record["upstream"]["taken"] == ["blackwheel_sample/extra/ptx.so"]
     assert record["upstream"]["left_out"] == ["blackwheel_sample/extra/hopper.so"]
     assert list(record["retargeted"][0]["libraries"]) == record["upstream"]["taken"]

@@ -10,26 +10,14 @@ import psutil
 import pytest
 
 from blackwheel.tools.files import sha256_file
-from support.builds import build, compiled, last_record, published, sample_copy
-from support.cli import COMMAND, blackwheel, error_of
+from support.builds import at_stage, build, compiled, last_record, published, sample_copy
+from support.cli import blackwheel, error_of
 from support.homes import make_home
 from support.programs import free_port, listening, need, wait_until
 from support.wheels import assert_true_record
 
 STAGES = ["fetch", "patch", "toolchain", "preflight", "compile", "assemble", "retarget", "audit"]
 WITH_PTX = ("--skip-patch", "matmul-native")
-
-
-@contextlib.contextmanager
-def at_stage(stage, index, *args):
-    """A running build that has just said that it starts this stage."""
-    argv = [*COMMAND, "build", "--recipe", "sample", "--index", index, *args]
-    with subprocess.Popen(
-        argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as run:
-        assert any(line.split()[2:3] in ([stage], [f"{stage}:"]) for line in run.stderr)
-        yield run
-        run.stderr.read()
 
 
 def assert_one_whole_wheel(index):

@@ -32,6 +32,23 @@ def test_jobs_follow_cores_and_memory(monkeypatch, cores, gib, jobs):
     assert make_plan(Request()).jobs == jobs
 
 
+@pytest.mark.parametrize(
+    ("driver", "version"),
+    [("570.211.01", "0.18.0+cu129"), ("575", "0.18.0+cu129"), ("580", "0.35.0+cu130")],
+)
+def test_the_driver_picks_the_recipe(driver, version):
+    assert f"vllm {version}.sm120a" in blackwheel("build", "--plan", "--driver", driver).stdout
+
+
+def test_an_optional_patch_is_off_unless_named():
+    def patches(**request):
+        return [patch.stem for patch in make_plan(Request(**request)).packages[0].patches]
+
+    name = "mamba2-family-12"
+    assert patches(with_patches=[name]) == [*patches(), f"0001-{name}"]
+    assert patches(with_patches=[name], skip_patches=[name]) == patches()
+
+
 def test_only_brings_what_the_package_needs():
     plan = make_plan(Request(only=["flashinfer-jit-cache"]))
     assert [each.name for each in plan.packages] == ["flashinfer-python", "flashinfer-jit-cache"]
@@ -71,7 +88,12 @@ def test_a_recipe_saved_on_windows(tmp_path, encoding):
     ("args", "said"),
     [
         ("--recipe vllm-035", "Did you mean vllm-0.35?"),
-        ("--driver 570", "needs driver 580"),
+        (
+            "--driver 570 --recipe vllm-0.35",
+            "Install driver 580 or newer, or use --recipe vllm-0.18",
+        ),
+        ("--driver 550", "needs driver 570"),
+        ("--with-patch mamba", "no patch 'mamba'"),
         ("--arch 7.0", "CUDA 13.0 cannot compile for 7.0"),
         ("--arch 12.1a --package-arch vllm=12.0a", "does not load on sm_121"),
         ("--only torch", "no package 'torch'"),

@@ -161,6 +161,33 @@ def test_a_fork_at_a_commit(tmp_path):
     assert provenance(published(tmp_path)[0])["source"]["commit"] == commit
 
 
+def test_externals_from_git(tmp_path):
+    """CMake clones its own pin, and upstream's wheel, which does not exist, is not asked for."""
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "external.h").write_text("// only git has this")
+    commit = commit_all(library)
+    recipe = sample_copy(tmp_path)
+    recipe.write_text(
+        f"""{recipe.read_text()}externals = "git"
+        upstream = {{ sha256.x86_64 = "{"0" * 64}", take = ["*"], env.SKIP_EXTERNALS = "1" }}"""
+    )
+    project = tmp_path / "projects/sample"
+    with (project / "CMakeLists.txt").open("a") as text:
+        text.write(
+            f"""if(NOT DEFINED ENV{{SKIP_EXTERNALS}})
+            include(FetchContent)
+            FetchContent_Declare(external GIT_REPOSITORY {library.as_uri()} GIT_TAG {commit})
+            FetchContent_MakeAvailable(external)
+            target_include_directories(kernels PRIVATE ${{external_SOURCE_DIR}})
+            endif()"""
+        )
+    source = project / "kernels/square.cu"
+    source.write_text('#include "external.h"\n' + source.read_text())
+    build(tmp_path / "index", recipe=recipe)
+    assert "upstream" not in provenance(published(tmp_path / "index")[0])
+
+
 def test_an_sdist_whose_download_is_cut(tmp_path, mirror):
     build(tmp_path / "first")  # the mirror has no cmake for a new environment
     sdist = tmp_path / "blackwheel_sample-1.0.tar.gz"

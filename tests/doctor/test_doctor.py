@@ -105,6 +105,7 @@ def test_the_machine(nvcc, toolchain, tmp_path, empty_home):
         return json.loads(done.stdout)
 
     assert doctor()["next"] == "blackwheel build --arch 12.1a"
+    assert doctor("--driver", "575")["next"] == "blackwheel build --arch 12.1a --driver 575"
     install("torch", {"torch/version.py": "cuda: Optional[str] = '13.0'"})
     assert doctor("--driver", "575")["next"] == "Install driver 580 or newer."
     install("demo", {"demo/a.so": nvcc.library("compute_80")})

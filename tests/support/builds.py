@@ -1,12 +1,13 @@
 """Builds of the sample recipe, and installs from the index that they leave."""
 
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
 
 from blackwheel.tools.home import home, shipped
-from support.cli import blackwheel
+from support.cli import COMMAND, blackwheel
 
 
 def sample_copy(folder, *replacements):
@@ -23,6 +24,18 @@ def sample_copy(folder, *replacements):
 
 def build(index, *args, recipe="sample", **options):
     return blackwheel("build", "--recipe", recipe, "--index", index, *args, **options)
+
+
+@contextlib.contextmanager
+def at_stage(stage, index, *args):
+    """A running build that has just said that it starts this stage."""
+    argv = [*COMMAND, "build", "--recipe", "sample", "--index", index, *args]
+    with subprocess.Popen(
+        argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert any(line.split()[2:3] in ([stage], [f"{stage}:"]) for line in run.stderr)
+        yield run
+        run.stderr.read()
 
 
 def last_record():

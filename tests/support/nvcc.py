@@ -45,7 +45,7 @@ class Nvcc:
             runtime = (
                 [] if "-lcudart" in flags else ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
             )
-            compiler = [self.toolchain.gnu("g++"), "-shared", f"-L{self.toolchain.cuda_root}/lib"]
+            compiler = [self.toolchain.gnu("g++"), "-shared", f"-L{self.toolchain.prefix}/lib"]
             subprocess.run([*compiler, *objects, *flags, *runtime, "-o", out], check=True)
         return out
 

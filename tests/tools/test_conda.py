@@ -8,11 +8,11 @@ from support.homes import make_home
 def test_a_lock_installs_into_an_empty_home(home, empty_home):
     """A few packages of the real lock, since the whole one is cached between test runs."""
     make_home(empty_home, home, shared=["downloads"])
-    lock = make_plan(Request()).lock
+    lock = make_plan(Request()).toolchain.lock
     names = ("patchelf", "libgcc", "libstdcxx")
     lock = lock.model_copy(update={"packages": [p for p in lock.packages if p.name in names]})
-    lock.toolchain.program("left by a killed install").parent.mkdir(parents=True)
-    lock.toolchain.program("left by a killed install").touch()
+    lock.installed.program("left by a killed install").parent.mkdir(parents=True)
+    lock.installed.program("left by a killed install").touch()
 
     toolchain = conda.install(lock)
     assert [path.name for path in (toolchain.prefix / "bin").iterdir()] == ["patchelf"]

@@ -47,6 +47,8 @@ def build_wheel(
         wheel.write(Path(__file__).with_name("shim.py"), f"{PACKAGE}/__init__.py")
         contents = {"version": version, "archs": archs, "modules": sorted(specs)}
         wheel.writestr(f"{PACKAGE}/contents.json", json.dumps(contents, indent=1))
+        # The patched vLLM relies on this wheel alone only if it finds `set-serving` in it.
+        wheel.writestr(f"{PACKAGE}/set-{os.environ['BLACKWHEEL_MODULE_SET']}", "")
         for module, spec in specs.items():
             wheel.write(spec.jit_library_path, f"{PACKAGE}/jit_cache/{module}/{module}.so")
         wheel.writestr(

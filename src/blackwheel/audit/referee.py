@@ -13,9 +13,9 @@ _LINE = re.compile(r"^(ELF|PTX) file +\d+: .*\.sm_(\d+)(a?)f?\.(?:cubin|ptx)$", 
 
 def install() -> Path:
     """The pinned cuobjdump, fetched at its first use."""
-    from blackwheel.tools import nvidia
+    from blackwheel.tools import programs
 
-    return nvidia.versions("cuobjdump")[-1].install()
+    return programs.versions("cuobjdump")[-1].install()
 
 
 def listed_images(facts: FileFacts) -> Counter[str]:

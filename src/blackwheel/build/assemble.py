@@ -9,6 +9,7 @@ from blackwheel.audit.read import Reader
 from blackwheel.audit.scan import FileFacts
 from blackwheel.build import fetch, manylinux, patch
 from blackwheel.build.plan import PackagePlan, Plan
+from blackwheel.cuda.driver import dotted
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.tools import config, download, files
 from blackwheel.wheels import provenance, repack
@@ -62,11 +63,16 @@ def inputs(plan: Plan, package: PackagePlan) -> dict[str, Any]:
             for path in package.patches
         ],
         "modules": [module.model_dump(include={"call", "args"}) for module in package.modules],
+        "borrowed": [
+            {"name": each.name, "version": each.version, "sha256": each.source.sha256}
+            for each in package.lenders
+        ],
         "toolchain": {
-            "lock_sha256": plan.lock.digest,
-            "cuda": plan.recipe.cuda,
-            "nvcc": plan.lock.version("cuda-nvcc"),
-            "gcc": next((p.version for p in plan.lock.packages if "gxx_impl" in p.name), None),
+            "lock_sha256": plan.toolchain.digest,
+            "cuda": dotted(plan.toolchain.cuda),
+            "nvcc": plan.toolchain.nvcc_version,
+            "gcc": plan.toolchain.gcc_version,
+            "system": plan.toolchain.is_system,
         },
         "environment": [word for word in words if "==" in word and word[0].isalpha()],
     }
@@ -105,16 +111,18 @@ def assemble(plan: Plan, package: PackagePlan, built: Path, out: Path, log: Path
             path = member.wheel.extract(name, scratch / str(number))
             if manylinux.is_host_code(path):
                 is_native = True
-                manylinux.check_symbols(name, path)
-                if manylinux.clean_search_path(path, plan.lock.toolchain, log):
+                if not plan.toolchain.is_system:
+                    manylinux.check_symbols(name, path)
+                if manylinux.clean_search_path(path, plan.toolchain.patchelf, log):
                     changes[name] = path
         python, _, platform = wheel.tag.rpartition("-")
+        if is_native:
+            platform = manylinux.tag(portable=not plan.toolchain.is_system)
         return repack.rewrite(
             wheel,
             out,
             changes,
             metadata=provenance.metadata_files(package.name, package.version, record),
             version=package.version,
-            tag=f"{package.package.python_tag or python}-"
-            + (manylinux.tag() if is_native else platform),
+            tag=f"{package.package.python_tag or python}-{platform}",
         )

@@ -9,15 +9,18 @@ from blackwheel.tools.download import redact
 
 def describe(plan: Plan) -> str:
     pins = ", ".join(f"{name}=={version}" for name, version in plan.recipe.pins.items())
+    tools = plan.toolchain
     lines = [
         f"recipe     {plan.path}",
         f"target     {';'.join(arch.dotted for arch in plan.archs)}, driver {plan.driver} or newer",
-        f"toolchain  CUDA {plan.recipe.cuda}, nvcc {plan.lock.version('cuda-nvcc')}, "
-        f"{len(plan.lock.packages)} packages, lock {plan.lock.digest[:12]}",
+        f"toolchain  nvcc {tools.nvcc_version}, GCC {tools.gcc_version}, {tools.digest[:12]}: "
+        + (f"the system's, in {tools.cuda_home}" if tools.is_system else "locked"),
         f"python     {plan.requirements}" + (f" ({pins})" if pins else ""),
         f"retarget   {'on' if plan.request.retarget else 'off'}",
         f"index      {plan.request.index / plan.tree}",
     ]
+    if plan.request.distribute:
+        lines.append(f"scheduler  {plan.request.distribute.url}")
     for package in plan.packages:
         lines += ["", f"{package.name} {package.version}", *_package(plan, package)]
     return redact("\n".join(lines))

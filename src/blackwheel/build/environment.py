@@ -25,7 +25,9 @@ exit 1
 
 
 def key(plan: Plan) -> str:
-    return files.digest(plan.lock.digest, config.read_text(plan.requirements).split(), _NINJA)
+    return files.digest(
+        plan.toolchain.lock.digest, config.read_text(plan.requirements).split(), _NINJA
+    )
 
 
 def ninja(plan: Plan) -> Path:
@@ -48,13 +50,13 @@ def uv_variables() -> dict[str, str]:
 
 
 def install(plan: Plan, log: Path) -> None:
-    toolchain = conda.install(plan.lock)
+    installed = conda.install(plan.toolchain.lock)
     with files.once(plan.environment, key(plan), "the build environment") as needed:
         if not needed:
             return
         say("toolchain: making the build environment")
         for arguments in (
-            ["venv", "--python", toolchain.program("python"), plan.environment],
+            ["venv", "--python", installed.program("python"), plan.environment],
             ["pip", "sync", "--python", plan.environment, "--require-hashes", plan.requirements],
         ):
             argv = [uv.find_uv_bin(), *map(str, arguments)]

@@ -30,6 +30,15 @@ def upstream(plan: PackagePlan) -> Path:
     return pypi.fetch_pinned(plan.name, plan.package.version, plan.upstream_sha256)
 
 
+def lenders(plan: PackagePlan) -> dict[str, Path]:
+    """The sdists of the other packages that this one borrows folders from."""
+    return {
+        each.name: pypi.fetch_pinned(each.name, each.version, each.source.sha256)
+        for each in plan.lenders
+        if each.source.sha256
+    }
+
+
 def checkout(url: str, commit: str) -> Path:
     folder = home() / "downloads" / f"git-{commit}"
     tree = folder / "tree"
@@ -87,3 +96,18 @@ def seed(plan: PackagePlan) -> None:
                 )
             for name in names:
                 wheel.extract(name, plan.source / target / name.removeprefix(prefix))
+
+
+def borrow(plan: PackagePlan) -> None:
+    """Copy folders of other packages' sdists into the source tree."""
+    for name, sdist in lenders(plan).items():
+        assert plan.package.prebuilt is not None
+        with files.scratch_dir() as scratch:
+            unpack.unpack_source(sdist, scratch / name)
+            for inside, target in plan.package.prebuilt.borrow[name].items():
+                if not (scratch / name / inside).is_dir():
+                    raise InputError(
+                        f"{sdist.name} has no folder {inside}.",
+                        "Mend upstream.borrow in the recipe.",
+                    )
+                shutil.copytree(scratch / name / inside, plan.source / target, dirs_exist_ok=True)

@@ -10,15 +10,15 @@ from elftools.elf.gnuversions import GNUVerNeedSection
 from blackwheel.cuda import elf
 from blackwheel.errors import RefusedError
 from blackwheel.tools import process
-from blackwheel.tools.conda import Toolchain
 from blackwheel.wheels.library import Library, file_window
 
 # The newest symbol versions that PEP 600's systems with glibc 2.28 all have.
 _NEWEST = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 
 
-def tag() -> str:
-    return f"manylinux_2_28_{platform.machine()}"
+def tag(portable: bool = True) -> str:
+    """What the system's compilers make is tied to that system, so its tag promises nothing."""
+    return f"{'manylinux_2_28' if portable else 'linux'}_{platform.machine()}"
 
 
 def is_host_code(path: Path) -> bool:
@@ -48,7 +48,7 @@ def check_symbols(name: str, path: Path) -> None:
             )
 
 
-def clean_search_path(path: Path, toolchain: Toolchain, log: Path) -> bool:
+def clean_search_path(path: Path, patchelf: Path, log: Path) -> bool:
     """Keep only the RPATH entries that are relative to the library. True if any went."""
     with path.open("rb") as stream:
         entries = Library(file_window(stream)).links().search_path
@@ -57,5 +57,5 @@ def clean_search_path(path: Path, toolchain: Toolchain, log: Path) -> bool:
         return False
     # Setting it first overwrites the old text, which --remove-rpath alone would leave in the file.
     for action in (["--set-rpath", ":".join(kept)], *([] if kept else [["--remove-rpath"]])):
-        process.run([toolchain.program("patchelf"), *action, path], log, "Removing an RPATH")
+        process.run([patchelf, *action, path], log, "Removing an RPATH")
     return True

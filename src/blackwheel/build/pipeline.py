@@ -39,7 +39,11 @@ class Pipeline:
                 self.inputs[each.name],
                 variables.deciding(plan, each),
                 environment.key(plan),
-                each.package.prebuilt and [each.upstream_sha256, each.package.prebuilt.seed],
+                each.package.prebuilt
+                and [
+                    each.upstream_sha256,
+                    each.package.prebuilt.model_dump(include={"seed", "borrow"}),
+                ],
                 [self.compiled[need].key for need in each.package.needs],
             )
             self.compiled[each.name] = Stamp(each.folder / "compiled", key)
@@ -55,7 +59,7 @@ class Pipeline:
             self._check_disk()
             self._compile(todo)
         else:
-            conda.install(plan.lock)
+            conda.install(plan.toolchain.lock)
         wheels = [self._retargeted(each, self._assembled(each)) for each in plan.packages]
         admitted = [self._audited(*pair) for pair in zip(plan.packages, wheels, strict=True)]
         with self.record.stage("publish"):
@@ -65,7 +69,7 @@ class Pipeline:
     def _check_disk(self) -> None:
         plan, disk = self.plan, self.plan.recipe.disk
         parts = {
-            plan.lock.toolchain.prefix / ".complete": disk.toolchain,
+            plan.toolchain.lock.installed.prefix / ".complete": disk.toolchain,
             plan.environment / ".complete": disk.environment,
             plan.packages[0].source: disk.work,
         }
@@ -84,10 +88,12 @@ class Pipeline:
                 origins[each.name] = fetch.source(each)
                 if each.package.prebuilt:
                     fetch.upstream(each)
+                    fetch.lenders(each)
         for each in todo:
             with stage("patch", each.name):
                 fetch.lay_out(origins[each.name], each.source)
                 fetch.seed(each)
+                fetch.borrow(each)
                 for path in each.patches:
                     patch.apply(path, each.source)
         with stage("toolchain"):
@@ -182,7 +188,7 @@ class Pipeline:
         self, package: PackagePlan, wheel: Product, wanted: Verdict, entry: dict[str, Any]
     ) -> dict[str, Any]:
         plan = self.plan
-        cuobjdump = plan.lock.toolchain.program("cuobjdump")
+        cuobjdump = plan.toolchain.cuobjdump()
         sha256, reports = gate.examine(
             wheel.path, plan.gpus, plan.driver, cuobjdump, package.policy
         )

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from blackwheel.audit.policy import Policy, covers, policy_for
+from blackwheel.build import patchset, toolchain
 from blackwheel.build import recipe as recipes
+from blackwheel.build.cluster import Address
 from blackwheel.build.recipe import Module, Package, Recipe
+from blackwheel.build.toolchain import Toolchain
 from blackwheel.cuda import loader
 from blackwheel.cuda.arch import Arch, parse_arch_list
 from blackwheel.cuda.driver import Driver, Pair, dotted, driver_for_cuda, first_release
 from blackwheel.cuda.fatbin import SASS, Image
 from blackwheel.errors import InputError
-from blackwheel.tools import conda, config, machine
+from blackwheel.tools import config, machine
 from blackwheel.tools.home import home
 
 _MEMORY_PER_JOB = 1 << 30
@@ -25,7 +28,7 @@ class Request:
     """What the user asked for."""
 
     arch: str = "12.0a"
-    recipe: str = recipes.DEFAULT
+    recipe: str | None = None
     driver: Driver | None = None
     only: Sequence[str] = ()
     modules: str | None = None
@@ -34,8 +37,11 @@ class Request:
     index: Path = Path("wheelhouse")
     retarget: bool = True
     skip_patches: Sequence[str] = ()
+    with_patches: Sequence[str] = ()
+    system_cuda: bool = False
     package_archs: Mapping[str, str] = field(default_factory=dict)
     remote_cache: str | None = None
+    distribute: Address | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,9 @@ class PackagePlan:
     version: str
     patches: tuple[Path, ...]
     policy: Policy
+    module_set: str
     modules: tuple[Module, ...]
+    lenders: tuple[Package, ...]
     local_source: Path | None
     upstream_sha256: str | None
     folder: Path
@@ -66,7 +74,7 @@ class Plan:
     recipe: Recipe
     archs: tuple[Arch, ...]
     driver: Driver
-    lock: conda.Lock
+    toolchain: Toolchain
     requirements: Path
     jobs: int
     folder: Path
@@ -78,15 +86,15 @@ class Plan:
 
     @property
     def tree(self) -> str:
-        return "/".join(_labels(self.recipe, self.archs))
+        return "/".join(_labels(self.toolchain.cuda, self.archs))
 
     @property
     def environment(self) -> Path:
         return self.folder / "env"
 
 
-def _labels(recipe: Recipe, archs: Sequence[Arch]) -> tuple[str, str]:
-    return "cu" + recipe.cuda.replace(".", ""), ".".join(arch.label for arch in archs)
+def _labels(cuda: Pair, archs: Sequence[Arch]) -> tuple[str, str]:
+    return f"cu{cuda[0]}{cuda[1]}", ".".join(arch.label for arch in archs)
 
 
 def default_jobs() -> int:
@@ -95,31 +103,32 @@ def default_jobs() -> int:
 
 
 def make_plan(request: Request) -> Plan:
-    path = recipes.find_recipe(request.recipe)
-    recipe = config.load(path, Recipe)
     archs = parse_arch_list(request.arch)
+    name = request.recipe or _recipe_for(request.driver, archs) or recipes.DEFAULTS[-1]
+    path = recipes.find_recipe(name)
+    recipe = config.load(path, Recipe)
+    driver = _driver(request.driver, path, recipe, archs)
     folder = home() / "work" / recipes.recipe_name(path)
     if odd := re.search(r"[^\w./+@~-]", str(home()), re.ASCII):
         raise InputError(
             f"The build folder {home()} has {odd[0]!r} in its path, which nvcc cannot take.",
             "Set BLACKWHEEL_HOME to a folder with a plain path.",
         )
-    major, minor = map(int, recipe.cuda.split("."))
+    tools = toolchain.choose(path, recipe, request.system_cuda)
+    patches = patchset.choose(path, recipe, request.skip_patches, request.with_patches)
     packages = [
-        _plan_package(request, path, recipe, package, archs, folder)
+        _plan_package(request, path, recipe, package, archs, tools.cuda, patches, folder)
         for package in _selected(recipe, request)
     ]
     for each in packages:
-        _check_archs(each, archs, (major, minor))
-    every_patch = [patch for package in recipe.packages for patch in _patches(path, package)]
-    _matching(request.skip_patches, every_patch)
+        _check_archs(each, archs, tools.cuda)
     return Plan(
         request=request,
         path=path,
         recipe=recipe,
         archs=archs,
-        driver=_driver(request.driver, path, major, archs),
-        lock=_lock(path, recipe),
+        driver=driver,
+        toolchain=tools,
         requirements=recipes.locate(path, recipe.environment),
         jobs=request.jobs or default_jobs(),
         folder=folder,
@@ -140,47 +149,30 @@ def _selected(recipe: Recipe, request: Request) -> list[Package]:
     return [package for package in recipe.packages if package.name in wanted]
 
 
-def _lock(path: Path, recipe: Recipe) -> conda.Lock:
-    locks: Mapping[str, str] = {str(key): value for key, value in recipe.toolchain.items()}
-    if platform.system() != "Linux" or platform.machine() not in locks:
-        raise InputError(
-            f"{path.name} has no toolchain for {platform.system()} on {platform.machine()}.",
-            f"Build on Linux on {' or '.join(locks)}, or use `blackwheel retarget`.",
-        )
-    lock = config.load(recipes.locate(path, locks[platform.machine()]), conda.Lock)
-    if (locked := lock.version("cuda-version")) != recipe.cuda:
-        raise InputError(
-            f"{path} says CUDA {recipe.cuda}, and its toolchain has {locked}.", "Make them agree."
-        )
-    return lock
+def _oldest_driver(recipe: Recipe, archs: Sequence[Arch]) -> int:
+    for_cuda = driver_for_cuda(recipe.cuda_pair[0]) or 0
+    return max(for_cuda, *(first_release(arch).driver for arch in archs))
 
 
-def _driver(asked: Driver | None, path: Path, major: int, archs: Sequence[Arch]) -> Driver:
+def _recipe_for(driver: Driver | None, archs: Sequence[Arch]) -> str | None:
+    for name in recipes.DEFAULTS:
+        recipe = config.load(recipes.find_recipe(name), Recipe)
+        if driver is None or driver.branch >= _oldest_driver(recipe, archs):
+            return name
+    return None
+
+
+def _driver(asked: Driver | None, path: Path, recipe: Recipe, archs: Sequence[Arch]) -> Driver:
     """The driver that the gate judges for: the user's, or else the oldest that can work."""
-    oldest = max(driver_for_cuda(major) or 0, *(first_release(arch).driver for arch in archs))
+    oldest = _oldest_driver(recipe, archs)
     if asked and asked.branch < oldest:
+        other = _recipe_for(asked, archs)
         raise InputError(
-            f"{path.stem} builds with CUDA {major}. For this target that needs driver {oldest}, "
-            f"so its wheels cannot load on {asked}.",
-            f"Install driver {oldest} or newer, or use `blackwheel retarget` on a wheel "
-            f"that was built with CUDA {major - 1}.",
+            f"{path.stem} builds with CUDA {recipe.cuda}. For this target that needs driver "
+            f"{oldest}, so its wheels cannot load on {asked}.",
+            f"Install driver {oldest} or newer" + (f", or use --recipe {other}." if other else "."),
         )
     return asked or Driver(oldest, str(oldest))
-
-
-def _patches(path: Path, package: Package) -> list[Path]:
-    return sorted(recipes.locate(path, package.patches).glob("*.patch")) if package.patches else []
-
-
-def _is_named(patch: Path, name: str) -> bool:
-    return name in (patch.name, patch.stem, patch.stem.partition("-")[2])
-
-
-def _matching(names: Sequence[str], patches: Sequence[Path]) -> None:
-    for name in names:
-        if not any(_is_named(patch, name) for patch in patches):
-            known = ", ".join(patch.stem for patch in patches) or "none"
-            raise InputError(f"There is no patch {name!r} to skip.", f"The patches: {known}.")
 
 
 def _plan_package(
@@ -189,38 +181,39 @@ def _plan_package(
     recipe: Recipe,
     package: Package,
     archs: tuple[Arch, ...],
+    cuda: Pair,
+    patches: Mapping[str, tuple[Path, ...]],
     folder: Path,
 ) -> PackagePlan:
     target = next((v for k, v in recipe.targets.items() if parse_arch_list(k) == archs), {})
     own = request.package_archs.get(package.name) or target.get(package.name)
-    patches = _patches(path, package)
-    _matching(package.skip_patches, patches)
-    skipped = (*package.skip_patches, *request.skip_patches)
-
     chosen = request.modules or recipe.modules
     if package.modules and chosen not in package.modules:
         raise InputError(
             f"{package.name} has no module set {chosen!r}.",
             f"Its sets: {', '.join(package.modules)}.",
         )
-    hashes = {str(k): v for k, v in package.upstream.sha256.items()} if package.upstream else {}
+    hashes = {str(k): v for k, v in package.prebuilt.sha256.items()} if package.prebuilt else {}
     if package.prebuilt and platform.machine() not in hashes:
         raise InputError(
             f"{path}: {package.name} pins no upstream wheel for {platform.machine()}.",
-            "Add its hash under upstream.sha256.",
+            "Choose another recipe, or add the hash under upstream.sha256.",
         )
+    borrowed = package.prebuilt.borrow if package.prebuilt else {}
     policy = package.policy and config.load(recipes.locate(path, package.policy), Policy)
     return PackagePlan(
         package=package,
         archs=parse_arch_list(own) if own else archs,
-        version=f"{package.version}+{'.'.join(_labels(recipe, archs))}",
-        patches=tuple(p for p in patches if not any(_is_named(p, name) for name in skipped)),
+        version=f"{package.version}+{'.'.join(_labels(cuda, archs))}",
+        patches=patches[package.name],
         policy=policy or policy_for(package.name),
+        module_set=chosen,
         modules=tuple(
             module
             for module in package.modules.get(chosen, ())
             if any(covers(module.gpus, arch) for arch in archs)
         ),
+        lenders=tuple(each for each in recipe.packages if each.name in borrowed),
         local_source=recipes.locate(path, package.source.path) if package.source.path else None,
         upstream_sha256=hashes.get(platform.machine()),
         folder=folder / "+".join(arch.dotted for arch in archs) / package.name,

@@ -34,14 +34,14 @@ def configure(plan: Plan, package: PackagePlan, log: Path) -> Graph | Path:
 
 
 def predict(plan: Plan, package: PackagePlan, steps: Graph) -> list[FileFacts]:
-    major, minor = map(int, plan.recipe.cuda.split("."))
-    ptx = (release_for_cuda((major, minor)) or RELEASES[-1]).ptx
+    cuda = plan.toolchain.cuda
+    ptx = (release_for_cuda(cuda) or RELEASES[-1]).ptx
     env = variables.deciding(plan, package)
     files = [
         FileFacts(step.source, (UnitFacts(images, source=step.source),))
         for step in steps.steps
         if step.is_cuda
-        for images in [graph.predicted_images(graph.arguments(step, env), (major, minor), ptx)]
+        for images in [graph.predicted_images(graph.arguments(step, env), cuda, ptx)]
     ]
     if package.package.prebuilt:
         with Wheel(fetch.upstream(package)) as wheel:

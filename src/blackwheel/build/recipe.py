@@ -9,13 +9,15 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from blackwheel.audit.policy import Gpus
+from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
 from blackwheel.tools import config
 from blackwheel.tools.config import Model, Name, Sha256
 from blackwheel.tools.home import shipped
 from blackwheel.tools.unpack import is_inside
 
-DEFAULT = "vllm-0.35"
+# With no --recipe, the first of these that the driver can run.
+DEFAULTS = ("vllm-0.35", "vllm-0.18")
 
 
 def _public(text: str) -> str:
@@ -55,6 +57,7 @@ class Upstream(Model):
     take: tuple[str, ...] = ()
     drop_if_unused: tuple[str, ...] = ()
     seed: dict[Inside, Inside] = Field(default_factory=dict)
+    borrow: dict[Project, dict[Inside, Inside]] = Field(default_factory=dict)
     env: dict[Name, str] = Field(default_factory=dict)
 
 
@@ -70,6 +73,7 @@ class Package(Model):
     source: Source
     patches: str | None = None
     skip_patches: tuple[str, ...] = ()
+    with_patches: tuple[str, ...] = ()
     needs: tuple[Project, ...] = ()
     gpu_code: bool = True
     policy: str | None = None
@@ -105,6 +109,11 @@ class Recipe(Model):
     targets: dict[str, dict[Project, str]] = Field(default_factory=dict)
     packages: Annotated[tuple[Package, ...], Field(min_length=1)]
 
+    @property
+    def cuda_pair(self) -> Pair:
+        major, minor = self.cuda.split(".")
+        return int(major), int(minor)
+
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         seen: set[str] = set()
@@ -114,6 +123,10 @@ class Recipe(Model):
             for need in set(package.needs) - seen:
                 raise ValueError(f"{package.name} needs {need}, which must come before it")
             seen.add(package.name)
+        sdists = {package.name for package in self.packages if package.source.sha256}
+        for package in self.packages:
+            for name in set(package.upstream.borrow if package.upstream else ()) - sdists:
+                raise ValueError(f"{package.name} borrows from {name}, which has no sdist here")
         for name in {name for lists in self.targets.values() for name in lists} - seen:
             nearest = config.closest(name, sorted(seen))
             raise ValueError(f"targets names the unknown package {name}; did you mean {nearest}")

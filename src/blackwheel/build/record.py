@@ -48,6 +48,7 @@ class Record:
             "packages": {},
             "files": [],
             "memory": [],
+            "workers": {},
         }
 
     def _since(self, moment: float) -> float:

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from blackwheel.build import environment, fetch, patch, recipe
+from blackwheel.build import environment, fetch, patch, patchset, recipe
 from blackwheel.build.recipe import Package, Recipe
 from blackwheel.errors import InputError
 from blackwheel.tools import config, files, process, pypi
@@ -136,13 +136,15 @@ def _move_patches(
     if (result.path.parent / table["patches"]).exists():
         raise InputError(f"{table['patches']} exists already.", "Give another --out.")
     folder = files.fresh_dir(staging / table["patches"])
-    for path in sorted(recipe.locate(source, package.patches).glob("*.patch")):
+    for path in patchset.offered(source, package):
         fit, reason = patch.fit(path, tree)
         result.note(f"  {path.name} {fit}" + (f": {reason}" if reason else ""), bad=bool(reason))
         if fit is patch.Fit.APPLIES:
             patch.apply(path, tree)
         if fit is not patch.Fit.UPSTREAM:
-            shutil.copyfile(path, folder / path.name)
+            place = folder / patchset.OPTIONAL if patchset.is_optional(path) else folder
+            place.mkdir(exist_ok=True)
+            shutil.copyfile(path, place / path.name)
 
 
 def _move_upstream(package: Package, version: str, table: Any, result: Relocked) -> None:

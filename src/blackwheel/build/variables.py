@@ -25,17 +25,17 @@ def site_folder(package: PackagePlan) -> Path:
 
 def deciding(plan: Plan, package: PackagePlan) -> dict[str, str]:
     """The variables that decide what is built. They are part of the compile stage's key."""
-    toolchain = plan.lock.toolchain
+    toolchain = plan.toolchain
     archs = [arch.dotted for arch in package.archs]
     variables = {
         "TORCH_CUDA_ARCH_LIST": ";".join(archs),
         "FLASHINFER_CUDA_ARCH_LIST": " ".join(archs),
         "NVCC_THREADS": "1",
         "CMAKE_BUILD_TYPE": "Release",
-        "CUDA_HOME": str(toolchain.prefix),
-        "CC": str(toolchain.gnu("gcc")),
-        "CXX": str(toolchain.gnu("g++")),
-        "CUDAHOSTCXX": str(toolchain.gnu("g++")),
+        "CUDA_HOME": str(toolchain.cuda_home),
+        "CC": str(toolchain.cc),
+        "CXX": str(toolchain.cxx),
+        "CUDAHOSTCXX": str(toolchain.cxx),
         "CMAKE_ARGS": f"-DCUDA_TOOLKIT_ROOT_DIR={toolchain.cuda_root}",
         # GCC 13's C++ library is newer than manylinux_2_28 allows, so it goes in, hidden.
         "LDFLAGS": "-static-libstdc++ -Wl,--exclude-libs,ALL",
@@ -47,6 +47,7 @@ def deciding(plan: Plan, package: PackagePlan) -> dict[str, str]:
     if package.package.modules:
         modules = [module.model_dump(include={"call", "args"}) for module in package.modules]
         variables["BLACKWHEEL_MODULES"] = json.dumps(modules)
+        variables["BLACKWHEEL_MODULE_SET"] = package.module_set
 
     names = variables | {
         "source": str(package.source),
@@ -80,7 +81,7 @@ def operating(plan: Plan, package: PackagePlan) -> dict[str, str]:
         "CCACHE_MAXSIZE": os.environ.get("CCACHE_MAXSIZE", "20G"),
         # ccache hashes neither cicc and ptxas nor nvcc's flag variables.
         "CCACHE_COMPILERCHECK": "string:"
-        + "|".join([plan.lock.digest, *(chosen.get(name, "") for name in _FLAG_VARIABLES)]),
+        + "|".join([plan.toolchain.digest, *(chosen.get(name, "") for name in _FLAG_VARIABLES)]),
     }
     if remote := plan.request.remote_cache:
         is_url = "://" in remote or remote.startswith("file:")
@@ -94,7 +95,7 @@ def environment(plan: Plan, package: PackagePlan) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in _INHERITED or name.startswith(("GIT_SSH", "GIT_SSL", "GIT_CONFIG"))
     }
-    ours = (plan.environment / "bin", plan.lock.toolchain.prefix / "bin")
+    ours = (plan.environment / "bin", plan.toolchain.cuda_home / "bin")
     path = os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath)])
     # An unpacked source must not be mistaken for part of a repository around the home.
     fixed = {"PATH": path, "GIT_CEILING_DIRECTORIES": str(package.folder)}

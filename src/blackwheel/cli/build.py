@@ -22,8 +22,9 @@ def build(
         str, typer.Option(metavar="LIST", help="The target: 12.0a, 12.1a, '12.0a;12.1a', ...")
     ] = "12.0a",
     recipe: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="See `blackwheel recipe list`.")
-    ] = "vllm-0.35",
+        str | None,
+        typer.Option(metavar="NAME|PATH", help="Default: the newest vLLM that the driver can run."),
+    ] = None,
     driver: options.DriverText = None,
     only: Annotated[
         list[str] | None,
@@ -40,6 +41,12 @@ def build(
     skip_patch: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave a patch out. May repeat.")
     ] = None,
+    with_patch: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Apply an optional patch. May repeat.")
+    ] = None,
+    system_cuda: Annotated[
+        bool, typer.Option("--system-cuda", help="This machine's nvcc and GCC, not the lock's.")
+    ] = False,
     package_arch: Annotated[
         list[str] | None,
         typer.Option(metavar="PACKAGE=LIST", help="One package's own arch list. May repeat."),
@@ -52,13 +59,21 @@ def build(
             help="A shared compiler cache: redis://, http:// or a folder.",
         ),
     ] = None,
+    distribute: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="BLACKWHEEL_DISTRIBUTE",
+            help="An sccache-dist scheduler: http://TOKEN@HOST:10600.",
+        ),
+    ] = None,
     notify: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="A shell command to run at the end, good or bad."),
     ] = None,
 ) -> None:
     """Fetch, patch, build, audit and publish a recipe's wheels."""
-    from blackwheel.build import describe, run
+    from blackwheel.build import cluster, describe, run
     from blackwheel.build.notify import notifying
     from blackwheel.build.plan import Request, make_plan
     from blackwheel.build.record import Record
@@ -76,8 +91,11 @@ def build(
                 index=index,
                 retarget=retarget,
                 skip_patches=skip_patch or (),
+                with_patches=with_patch or (),
+                system_cuda=system_cuda,
                 package_archs=_package_archs(package_arch or []),
                 remote_cache=remote_cache,
+                distribute=cluster.parse_address(distribute) if distribute else None,
             )
         )
         if plan:

@@ -9,7 +9,7 @@ from pathlib import Path
 from blackwheel.cuda import encode, fatbin
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import dotted, first_release, release_for_ptx
-from blackwheel.tools import files, nvidia
+from blackwheel.tools import files, programs
 from blackwheel.tools.home import home
 from blackwheel.tools.schedule import Job, Outcome, Scheduler
 
@@ -44,7 +44,7 @@ class Task:
     name: str
     entry: fatbin.Entry
     arch: Arch
-    ptxas: nvidia.Program
+    ptxas: programs.Program
     options: tuple[str, ...]
     key: str
 
@@ -66,13 +66,13 @@ def make_task(name: str, entry: fatbin.Entry, gpu: Arch, cuda_major: int | None)
     return Task(name, entry, arch, ptxas, options, key)
 
 
-def _pick(image: fatbin.Image, arch: Arch, cuda_major: int | None) -> nvidia.Program:
+def _pick(image: fatbin.Image, arch: Arch, cuda_major: int | None) -> programs.Program:
     """The oldest ptxas that will do. Another major version would need another driver."""
     release = release_for_ptx(image.version)
     assert release is not None
     major = cuda_major or release.cuda[0]
     needed = max(release.cuda, first_release(arch).cuda)
-    for program in nvidia.versions("ptxas"):
+    for program in programs.versions("ptxas"):
         dropped = major >= 13 and (arch.number < 75 or arch.number == 101)
         if program.cuda[0] == major and program.cuda >= needed and not dropped:
             return program

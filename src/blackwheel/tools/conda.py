@@ -36,15 +36,15 @@ class Lock(Model):
         return hashlib.sha256(hashes.encode()).hexdigest()
 
     @property
-    def toolchain(self) -> "Toolchain":
-        return Toolchain((home() / "toolchains").resolve() / self.digest[:12])
+    def installed(self) -> "Installed":
+        return Installed((home() / "toolchains").resolve() / self.digest[:12])
 
     def version(self, name: str) -> str | None:
         return next((pin.version for pin in self.packages if pin.name == name), None)
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class Installed:
     prefix: Path
 
     def program(self, name: str) -> Path:
@@ -53,20 +53,14 @@ class Toolchain:
     def gnu(self, name: str) -> Path:
         return self.program(f"{platform.machine()}-conda-linux-gnu-{name}")
 
-    @property
-    def cuda_root(self) -> Path:
-        """Where the headers and libraries are. A conda prefix has no `lib64`."""
-        machine = "sbsa" if platform.machine() == "aarch64" else platform.machine()
-        return self.prefix / "targets" / f"{machine}-linux"
 
-
-def install(lock: Lock) -> Toolchain:
-    toolchain = lock.toolchain
-    with files.once(toolchain.prefix, lock.digest, "the toolchain") as needed:
+def install(lock: Lock) -> Installed:
+    installed = lock.installed
+    with files.once(installed.prefix, lock.digest, "the toolchain") as needed:
         if needed:
             say(f"toolchain: installing {len(lock.packages)} packages")
-            _link(lock, toolchain.prefix)
-    return toolchain
+            _link(lock, installed.prefix)
+    return installed
 
 
 def _link(lock: Lock, prefix: Path) -> None:

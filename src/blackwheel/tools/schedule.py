@@ -47,6 +47,9 @@ class Outcome:
     retries: int
 
 
+Finished = Callable[[Job, Outcome], None]
+
+
 @dataclass
 class _Running:
     job: Job
@@ -87,7 +90,7 @@ class Scheduler:
         title: str,
         log: Path,
         slots: int,
-        finished: Callable[[Job, Outcome], None],
+        finished: Finished,
         memory: int | None = None,
     ) -> None:
         self.title, self.log, self.slots = title, log, slots

@@ -41,6 +41,8 @@ def _parts(record: dict[str, Any]) -> Iterator[Component]:
         yield _package(
             "source", source["name"], source["version"], source.get("sha256"), description=commit
         )
+    for lender in record.get("borrowed", ()):
+        yield _package("borrowed", lender["name"], lender["version"], lender["sha256"])
     for patch in record.get("patches", ()):
         yield _part(
             "patch", patch["name"], patch["sha256"], type=file, description=patch["summary"]

@@ -1,0 +1,100 @@
+"""Sends compile jobs to sccache-dist's workers, through an sccache server of this run's own."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import tomlkit
+
+from blackwheel.errors import InputError
+from blackwheel.tools import files, process, programs
+
+_PATIENCE = 20
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    token: str
+
+
+def parse_address(text: str) -> Address:
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        token, _, host = parts.netloc.rpartition("@")
+        if parts.scheme in ("http", "https") and token and parts.hostname and parts.port != 0:
+            return Address(parts._replace(netloc=host).geturl(), unquote(token))
+    raise InputError(
+        "--distribute is not the URL of a scheduler with its token.",
+        "Write it as http://TOKEN@HOST:10600.",
+    )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    sccache: Path
+    socket: Path
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What makes ccache hand a miss to the server."""
+        return {"CCACHE_PREFIX": str(self.sccache), "SCCACHE_SERVER_UDS": str(self.socket)}
+
+    def _ask(self, *question: str) -> Any:
+        # Without its server, sccache would start another, which nothing would end.
+        with suppress(ValueError):
+            if self.socket.exists():
+                argv = [str(self.sccache), *question]
+                return json.loads(
+                    process.capture(argv, env=self.variables, timeout=_PATIENCE).stdout
+                )
+        return {}
+
+    def cores(self) -> int:
+        """The workers' cores together. None are there while the scheduler is down."""
+        with suppress(KeyError, TypeError):
+            return int(self._ask("--dist-status")["SchedulerStatus"][1]["num_cpus"])
+        return 0
+
+    def jobs(self) -> tuple[dict[str, int], int]:
+        """The jobs that each worker ran, and the number that had to run here instead."""
+        stats = self._ask("--show-stats", "--stats-format=json").get("stats", {})
+        return stats.get("dist_compiles", {}), stats.get("dist_errors", 0)
+
+
+@contextmanager
+def connected(address: Address, log: Path) -> Iterator[Cluster]:
+    sccache = programs.versions("sccache")[-1].install()
+    # A socket's path must be short, and only this user may read the token.
+    with files.scratch_dir() as scratch, tempfile.TemporaryDirectory(prefix="bw-") as private:
+        cluster, config = Cluster(sccache, Path(private, "socket")), Path(private, "config")
+        dist = {
+            "scheduler_url": address.url,
+            "cache_dir": str(scratch / "toolchains"),
+            "auth": {"type": "token", "token": address.token},
+        }
+        config.write_text(tomlkit.dumps({"dist": dist}))
+        env = cluster.variables | {
+            "SCCACHE_CONF": str(config),
+            # ccache is the cache. sccache's own, with its own idea of a hit, starts empty.
+            "SCCACHE_DIR": str(scratch / "cache"),
+            "SCCACHE_START_SERVER": "1",
+            "SCCACHE_NO_DAEMON": "1",
+            "SCCACHE_IDLE_TIMEOUT": "0",
+            "SCCACHE_LOG": "warn",
+        }
+        with log.open("ab", buffering=0) as stream:
+            server = process.start([sccache], stream, env=env)
+        try:
+            deadline = time.monotonic() + _PATIENCE
+            while not cluster.socket.exists() and time.monotonic() < deadline:
+                time.sleep(0.05)
+            yield cluster
+        finally:
+            process.stop(server)

@@ -1,0 +1,57 @@
+"""Each FlashInfer patch on the real sdists, and what is wrong without it."""
+
+import os
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from support.sources import functions
+
+
+def jit_archs(root, monkeypatch, listed):
+    """What FlashInfer's JIT would compile for, on a GB10 with CUDA 13."""
+    gb10 = types.SimpleNamespace(device_count=lambda: 1, get_device_capability=lambda _: (12, 1))
+    toolkit = types.SimpleNamespace(is_cuda_version_at_least=lambda _: True)
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=gb10))
+    monkeypatch.setitem(sys.modules, "flashinfer.jit.cpp_ext", toolkit)
+    monkeypatch.delenv("FLASHINFER_CUDA_ARCH_LIST", raising=False)
+    if listed is not None:
+        monkeypatch.setenv("FLASHINFER_CUDA_ARCH_LIST", listed)
+    names = {"__name__": "context"}
+    exec((root / "flashinfer/compilation_context.py").read_text(), names)
+    return sorted("{}.{}".format(*arch) for arch in names["CompilationContext"]().TARGET_CUDA_ARCHS)
+
+
+@pytest.mark.parametrize("listed", ["12.0a;12.1a", "12.0a,12.1", "12.0a  12.1a ", ""])
+def test_flashinfer_arch_lists(flashinfer, monkeypatch, listed):
+    name = "arch-list" if flashinfer.is_old else "arch-list-separators"
+    with pytest.raises(ValueError, match="values to unpack"):
+        jit_archs(flashinfer.patched(name), monkeypatch, listed)
+    expected = ["12.0a", "12.1a"] if listed else ["12.1a"]
+    assert jit_archs(flashinfer.patched(), monkeypatch, listed) == expected
+    assert jit_archs(flashinfer.patched(), monkeypatch, None) == ["12.1a"]
+
+
+def test_a_gb10_gets_its_suffix(flashinfer, monkeypatch):
+    if flashinfer.is_old:
+        assert jit_archs(flashinfer.patched("arch-list"), monkeypatch, "12.1") == ["12.1"]
+    assert jit_archs(flashinfer.patched(), monkeypatch, "12.1") == ["12.1a"]
+
+
+def test_flashinfer_jobs(flashinfer, monkeypatch):
+    def workers(without, free=None):
+        path = flashinfer.patched(without) / "flashinfer/jit/cpp_ext.py"
+        names = functions(path, "_free_memory|_get_num_workers", os=os, re=re, Path=Path)
+        if free:
+            names["_free_memory"] = lambda: free << 30
+        return names["_get_num_workers"]()
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(20))
+    assert workers("jobs-by-memory") is None
+    assert [workers(None, free) for free in (3, 33, 999)] == [1, 4, 20]
+    assert 1 <= workers(None) <= 20
+    monkeypatch.setenv("MAX_JOBS", "7")
+    assert workers(None, 3) == 7
