@@ -5,9 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import audit, retarget, serve
+from benchmarks import audit, build, retarget, serve
 
-BENCHMARKS = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
+QUICK = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
+BENCHMARKS = QUICK | {"rebuild": build.rebuild, "memory": build.memory}  # only when named
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=" or ".join(BENCHMARKS))
@@ -18,7 +19,7 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 
 missed = False
 with tempfile.TemporaryDirectory() as temporary:
-    for name in arguments.names or BENCHMARKS:
+    for name in arguments.names or QUICK:
         folder = (arguments.keep or Path(temporary)).absolute() / name
         folder.mkdir(parents=True)
         for line, met in BENCHMARKS[name](folder):

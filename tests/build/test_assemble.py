@@ -1,6 +1,5 @@
 """What is taken from upstream's wheel, and what a library must be like to go in."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,11 +10,11 @@ from blackwheel.build import manylinux
 from blackwheel.errors import RefusedError
 from support.builds import build, last_record, published, sample_copy
 from support.nvcc import named
-from support.wheels import contents, make_wheel
+from support.wheels import contents, make_wheel, provenance
 
 
 def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):
-    build(tmp_path / "first")  # the mirror has no cmake for a new environment
+    build(tmp_path / "first", "--skip-patch=matmul-native")  # the mirror has no cmake or ptxas
     members = {
         "blackwheel_sample/libkernels.so": nvcc.library("sm_120", source=named("theirs")),
         "blackwheel_sample/extra/ptx.so": nvcc.library("compute_80", source=named("late")),
@@ -46,7 +45,7 @@ def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):
     build(tmp_path / "index", "--only=blackwheel-sample", recipe=recipe, env=mirror.env)
 
     ours = contents(published(tmp_path / "index")[0])
-    record = json.loads(next(v for k, v in ours.items() if k.endswith("blackwheel.json")))
+    record = provenance(published(tmp_path / "index")[0])
     assert [each["name"] for each in record["borrowed"]] == ["lender"]
     assert record["upstream"]["taken"] == ["blackwheel_sample/extra/ptx.so"]
     assert record["upstream"]["left_out"] == ["blackwheel_sample/extra/hopper.so"]

@@ -1,6 +1,5 @@
 """The sample recipe through every stage, with the real nvcc."""
 
-import json
 import shlex
 import shutil
 import subprocess
@@ -23,15 +22,11 @@ from support.builds import (
     says,
 )
 from support.cli import audit_one, blackwheel, error_of
-from support.wheels import assert_true_record, contents
+from support.wheels import assert_true_record, contents, provenance
 
 WHEEL = "blackwheel_sample-1.0+cu130.sm120a-py3-none-manylinux_2_28_x86_64.whl"
 ALL = ["fp4.cu", "matmul.cu", "square.cu"]
 ROOT = Path(__file__).parents[2]
-
-
-def provenance(wheel):
-    return json.loads(next(v for k, v in contents(wheel).items() if k.endswith("/blackwheel.json")))
 
 
 def test_from_source_to_pip_install(tmp_path, own_home):

@@ -1,9 +1,7 @@
 """The system's CUDA toolkit. The locked one stands in for it, with this machine's own GCC."""
 
-import json
 import os
 import platform
-import zipfile
 
 import pytest
 
@@ -12,6 +10,7 @@ from blackwheel.build.plan import Request, make_plan
 from blackwheel.errors import InputError
 from support.builds import build, compiled, published
 from support.programs import need
+from support.wheels import provenance
 
 
 def script(path, text):
@@ -47,8 +46,7 @@ def test_a_build_with_the_system_s_compilers(programs, tmp_path, own_home):
     assert len(compiled()) == 3  # no hit on what the other compilers made
     (wheel,) = published(tmp_path / "index")
     assert wheel.name.endswith("-linux_x86_64.whl")
-    (record,) = zipfile.Path(wheel).glob("*.dist-info/blackwheel.json")
-    assert json.loads(record.read_text())["toolchain"]["system"] is True
+    assert provenance(wheel)["toolchain"]["system"] is True
 
 
 def test_an_arm_host_takes_the_system_s_cuda_and_the_arm_wheel(programs, toolchain, monkeypatch):

@@ -36,6 +36,7 @@ def test_every_patch_says_why_it_exists():
         assert len(reason.split()) > 15
 
 
+MARLIN = "marlin(?!.*sm89_)"  # the kernels for FP8 input were never PTX
 GATED = "nvfp4_quant_kernels|nvfp4_scaled_mm_sm120|scaled_mm_sm120_fp8"
 
 
@@ -56,12 +57,12 @@ def test_the_arch_reaches_the_fp4_gate(configure, vllm, archs, without, with_pat
 
 def test_marlin_is_ptx_without_its_patch(configure):
     commands = configure("12.0a", "marlin-native")
-    assert images(commands, "moe/marlin") == {"compute_80 sm_80"}
-    assert images(commands, "quantization/marlin") == {"compute_80 sm_80", "compute_90 sm_90"}
+    assert images(commands, f"moe/{MARLIN}") == {"compute_80 sm_80"}
+    assert images(commands, f"quantization/{MARLIN}") == {"compute_80 sm_80", "compute_90 sm_90"}
 
 
 def test_other_gpus_keep_their_marlin(configure):
-    assert images(configure("8.0;12.0a"), "marlin") == {"compute_80 sm_120a sm_80"}
+    assert images(configure("8.0;12.0a"), MARLIN) == {"compute_80 sm_120a sm_80"}
 
 
 def extensions(root, archs):

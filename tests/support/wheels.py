@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import json
 import zipfile
 from pathlib import Path
 
@@ -62,3 +63,7 @@ def assert_true_record(path):
         ]
         for name, data in members.items()
     }
+
+
+def provenance(wheel):
+    return json.loads(next(v for k, v in contents(wheel).items() if k.endswith("/blackwheel.json")))
