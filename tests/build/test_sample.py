@@ -1,5 +1,6 @@
 """The sample recipe through every stage, with the real nvcc."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -226,3 +227,11 @@ def test_installed_outside_the_checkout(tmp_path, how):
     subprocess.run([*command, "--recipe", "sample"], cwd=tmp_path, check=True)
     assert [wheel.name for wheel in published(tmp_path / "wheelhouse")] == [WHEEL]
     assert "marlin-native.patch" in subprocess.check_output([*command, "--plan"], text=True)
+
+
+def test_a_driver_here_that_is_too_old_is_named(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'RTX PRO 6000, 12.0, 570.211.01'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert "add --driver 570" in build(tmp_path / "index", env=env).stderr
+    assert "warning" not in build(tmp_path / "index", "--driver=580", env=env).stderr

@@ -224,3 +224,16 @@ def test_sync(tmp_path, tree, release, destination):
     publish(copy, gate.admit_wheels([theirs], [Arch(12, 0)], None, False, True))
     assert "would lose it" in error_of("index", "sync", destination, "--index", tree.root, status=1)
     assert copy.file(theirs.name).exists()
+
+
+def test_a_wheel_that_an_older_one_would_hide_is_refused(tree, tmp_path):
+    def put(platform, run=blackwheel, **options):
+        wheel = make_wheel(tmp_path, {"a.py": ""}, tag=f"py3-none-{platform}")
+        where = ("--index", tree.root, "--tree", tree.name)
+        return run("publish", wheel, *GPU, *where, "--allow-no-gpu-code", **options)
+
+    put("manylinux_2_28_x86_64")
+    put("linux_aarch64")
+    assert "Installers could take" in put("linux_x86_64", error_of, status=1)
+    index(tree, "yank", "demo-1.0-py3-none-manylinux_2_28_x86_64.whl")
+    put("linux_x86_64")

@@ -1,9 +1,17 @@
-"""Modules that FlashInfer's own generators do not make under the name that its runtime asks for."""
+"""Where FlashInfer's own generators do not make just what vLLM asks for."""
 
 from typing import Any
 
 
+def batch_attention(**args: Any) -> list[Any]:
+    """0.6.x also makes modules for a single request, which vLLM never calls."""
+    from flashinfer.aot import gen_fa2
+
+    return [spec for spec in gen_fa2(**args) if spec.name.startswith("batch_")]
+
+
 def attention_sink(dtype_q: Any, dtype_kv: Any, head_dim: int, use_sliding_window: bool) -> Any:
+    """FlashInfer's generator gives this module a name that its runtime never looks up."""
     from flashinfer import BatchAttentionWithAttentionSinkWrapper
     from flashinfer.jit import gen_customize_batch_prefill_module
 

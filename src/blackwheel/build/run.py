@@ -10,6 +10,7 @@ from blackwheel.build.record import Record
 from blackwheel.errors import BlackwheelError
 from blackwheel.tools import files
 from blackwheel.tools.console import say
+from blackwheel.tools.gpus import local_gpus
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,19 @@ class Published:
     install: str
 
 
+def _warn_of_an_old_driver(plan: Plan) -> None:
+    """Only a warning, because the wheels may be meant for another machine."""
+    for gpu in () if plan.request.driver else local_gpus()[:1]:
+        branch = gpu.driver.partition(".")[0]
+        if branch.isdigit() and int(branch) < plan.driver.branch:
+            say(
+                f"warning: these wheels will need driver {plan.driver}, and this machine has "
+                f"{gpu.driver}. To build for it, add --driver {branch}."
+            )
+
+
 def build(plan: Plan, record: Record) -> Published:
+    _warn_of_an_old_driver(plan)
     status, cause = "failed", None
     try:
         # Runs of one recipe share its environment and its trees, so they take turns.

@@ -46,6 +46,8 @@ def publish(
         before = manifest.current
         if before and all(known) and not rebuilt:
             return before, False
+        for wheel in wheels:
+            _refuse_a_rival(manifest, wheel.path.name)
         for partial in tree.file("").glob(".*.partial"):
             partial.unlink()
 
@@ -121,6 +123,23 @@ def _builds(manifest: Manifest, name: str) -> dict[str, File]:
         if (file.project, file.version, file.tag) == (project, version, tag)
     )
     return dict(sorted(same, key=lambda item: item[1].build))
+
+
+def _refuse_a_rival(manifest: Manifest, name: str) -> None:
+    """Installers rank a manylinux tag before a build tag, so the older wheel could win."""
+
+    def platform(tag: str) -> str:
+        return re.sub(r"manylinux_\d+_\d+", "linux", tag)
+
+    project, version, _, tag = _identity(name)
+    yanked = manifest.yanked()
+    for other, file in manifest.present.items():
+        same = (file.project, file.version, platform(file.tag)) == (project, version, platform(tag))
+        if same and file.tag != tag and other not in yanked:
+            raise RefusedError(
+                f"Installers could take {other}, which is in the index, for {name}.",
+                "Give another --index, or yank that wheel first.",
+            )
 
 
 def _known_as(manifest: Manifest, wheel: Admitted, rebuilt: bool) -> str | None:
