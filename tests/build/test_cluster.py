@@ -69,6 +69,12 @@ def test_a_compile_error_is_still_shown(cluster, tmp_path):
     assert 'identifier "missing" is undefined' in error_of("build", *args, status=1)
 
 
+def test_a_wrong_token(cluster, tmp_path, own_home):
+    url = cluster.url.replace("CLIENT_TOKEN", "wrong")
+    assert "is the token right?" in build(tmp_path / "index", "--distribute", url, "-j1").stderr
+    assert (len(compiled()), last_record()["workers"]) == (3, {})
+
+
 def test_the_build_ends_when_the_worker_is_stopped(cluster, tmp_path, own_home):
     before = cluster.log.stat().st_size
     with at_stage("compile", tmp_path / "index", "--distribute", cluster.url, "--jobs=1") as run:

@@ -77,6 +77,9 @@ class _Files:
         workers are gone, or anything else goes wrong, the rest is left to `compile_here`."""
 
         def check() -> int:
+            ran, unsent = workers.jobs()
+            if unsent > sum(ran.values()):
+                raise RefusedError("Most jobs could not be sent; is the token right?", "")
             if cores := workers.cores():
                 return cores
             raise RefusedError("The scheduler does not answer, or has no worker.", "")
