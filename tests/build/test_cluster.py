@@ -1,6 +1,7 @@
 """A real sccache-dist scheduler and worker, started from the manual's files."""
 
 import os
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -71,7 +72,8 @@ def test_a_compile_error_is_still_shown(cluster, tmp_path):
 
 def test_a_wrong_token(cluster, tmp_path, own_home):
     url = cluster.url.replace("CLIENT_TOKEN", "wrong")
-    assert "is the token right?" in build(tmp_path / "index", "--distribute", url, "-j1").stderr
+    said = build(tmp_path / "index", "--distribute", url).stderr
+    assert re.search("going on with this machine alone.*token mismatch", said)
     assert (len(compiled()), last_record()["workers"]) == (3, {})
 
 

@@ -79,7 +79,7 @@ class _Files:
         def check() -> int:
             ran, unsent = workers.jobs()
             if unsent > sum(ran.values()):
-                raise RefusedError("Most jobs could not be sent; is the token right?", "")
+                raise RefusedError("Most jobs did not reach a worker.", "")
             if cores := workers.cores():
                 return cores
             raise RefusedError("The scheduler does not answer, or has no worker.", "")
