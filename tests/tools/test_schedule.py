@@ -4,7 +4,7 @@ import pytest
 
 from blackwheel.errors import RefusedError
 from blackwheel.tools import machine, process
-from blackwheel.tools.schedule import Job, Scheduler, next_job
+from blackwheel.tools.schedule import Claim, Job, Scheduler, next_job
 
 MIB = 1 << 20
 
@@ -33,10 +33,16 @@ def test_longest_first_and_large_files_apart(tmp_path):
 
 
 def test_small_files_do_not_keep_a_large_one_out():
-    running, waiting, small = Job("a", [], 10, 5), Job("b", [], 9, 9), Job("c", [], 1, 2)
-    assert next_job([waiting, small], [(running, 5)], 12) is small
-    assert next_job([waiting, small], [(running, 5), (small, 2)], 12) is None
+    large, small = Job("large", [], 9, 9), Job("small", [], 3, 2)
+    assert next_job([large, small], [Claim(5, 1)], 12) is small
+    assert next_job([large, small], [Claim(5, 1), Claim(2, 3)], 12) is None
     assert next_job([Job("past the budget", [], 1, 99)], [], 12).memory == 99
+
+
+def test_a_file_passes_a_larger_one_that_must_wait_anyway():
+    largest, large = Job("largest", [], 190, 11), Job("large", [], 120, 8)
+    assert next_job([largest, large], [Claim(2, 500)], 12) is large
+    assert next_job([largest, large], [Claim(2, 100)], 12) is None
 
 
 def test_a_killed_compiler_is_retried(tmp_path):

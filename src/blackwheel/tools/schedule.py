@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from blackwheel.errors import RefusedError
 from blackwheel.tools import machine, process, reaper
@@ -50,6 +50,13 @@ class Outcome:
 Finished = Callable[[Job, Outcome], None]
 
 
+class Claim(NamedTuple):
+    """The memory that a running job holds, and the seconds that it should still take."""
+
+    memory: int
+    left: float
+
+
 @dataclass
 class _Running:
     job: Job
@@ -61,25 +68,30 @@ class _Running:
     peak: int = 0
 
     @property
-    def claim(self) -> int:
-        return max(self.job.memory, self.resident)
+    def claim(self) -> Claim:
+        left = max(self.job.seconds - (time.time() - self.start), 0)
+        return Claim(max(self.job.memory, self.resident), left)
 
 
-def next_job(waiting: Sequence[Job], running: Sequence[tuple[Job, int]], budget: int) -> Job | None:
-    """The longest job that fits beside `running`, a list of jobs with their memory.
+def next_job(waiting: Sequence[Job], running: Sequence[Claim], budget: int) -> Job | None:
+    """The longest job that fits beside those that run.
 
-    A shorter job may pass one that does not fit yet, but only within the memory that will
-    be left once that one runs. Otherwise small files would keep a large one out to the end.
+    A shorter job may pass one that does not fit yet, if it ends before that one can start, or
+    fits beside it. Otherwise small files would keep a large one out to the end.
     """
     if not running:
         return waiting[0]
-    room = budget - sum(memory for _, memory in running)
+    room = budget - sum(each.memory for each in running)
     head = waiting[0]
     if head.memory <= room:
         return head
-    passed = sum(memory for job, memory in running if job.seconds < head.seconds)
-    room = min(room, budget - head.memory - passed)
-    return next((job for job in waiting if job.memory <= room), None)
+    wait, freed = 0.0, room
+    for each in sorted(running, key=lambda each: each.left):
+        if freed < head.memory:
+            wait, freed = each.left, freed + each.memory
+    spare = freed - head.memory
+    fitting = (job for job in waiting if job.memory <= room)
+    return next((job for job in fitting if job.seconds <= wait or job.memory <= spare), None)
 
 
 class Scheduler:
@@ -100,6 +112,7 @@ class Scheduler:
         self._running: list[_Running] = []
         self._retries: Counter[str] = Counter()
         self._budget = 0
+        self._unspent = 0.0
 
     def run(self, jobs: Sequence[Job]) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -120,14 +133,14 @@ class Scheduler:
                 self._end(each)
 
     def _status(self, count: int, total: float, elapsed: float) -> tuple[float, str]:
-        now = time.time()
-        left = sum(job.seconds for job in self._waiting)
-        left += sum(max(each.job.seconds - (now - each.start), 1) for each in self._running)
+        each_left = [job.seconds for job in self._waiting]
+        each_left += [max(each.claim.left, 1) for each in self._running]
+        left, total = sum(each_left), max(total - self._unspent, 1)
         done = max(total - left, 0)
         pace = elapsed / done if done > total / 20 else 1 / min(self.slots, machine.cores())
-        finished = count - len(self._waiting) - len(self._running)
-        memory = size_text(self.samples[-1][1])
-        return done / total, f"{finished}/{count} done, {memory}, {time_text(left * pace)} left"
+        finished = count - len(each_left)
+        memory, rest = size_text(self.samples[-1][1]), time_text(max(left * pace, *each_left))
+        return done / total, f"{finished}/{count} done, {memory}, {rest} left"
 
     def _sample(self) -> None:
         resident: Counter[int] = Counter()
@@ -148,8 +161,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         while self._waiting and len(self._running) < self.slots:
-            running = [(each.job, each.claim) for each in self._running]
-            job = next_job(self._waiting, running, self._budget)
+            job = next_job(self._waiting, [each.claim for each in self._running], self._budget)
             if job is None:
                 return
             self._waiting.remove(job)
@@ -178,6 +190,8 @@ class Scheduler:
         job = each.job
         if status == 0:
             cpu, retries = usage.ru_utime + usage.ru_stime, self._retries[job.name]
+            if time.time() - each.start < job.seconds / 20:  # a cache hit says nothing of the pace
+                self._unspent += job.seconds
             self.finished(job, Outcome(job.name, each.start, time.time(), cpu, each.peak, retries))
         elif status not in (-signal.SIGKILL, 137) and not _OUT_OF_MEMORY.search(output):
             raise process.failure(f"{self.title}: {job.name}", output, status, self.log)
