@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import types
 from unittest.mock import Mock
 
@@ -187,3 +188,28 @@ def test_marlin_takes_a_narrow_layer(vllm, width, padded):
     assert "min_thread_n" in load("marlin-pad-width")["check_marlin_supports_shape"](*shape)[1]
     assert load(None)["check_marlin_supports_shape"](*shape) == (True, None)
     assert [load(None)["marlin_padded_n"](each) for each in (width, padded)] == [padded] * 2
+
+
+@only_old
+def test_cuda_files_take_only_the_torch_headers_that_they_need(vllm, toolchain):
+    marlin = "csrc/quantization/marlin"
+
+    def headers(without, source):
+        root = vllm.patched(without)
+        subprocess.run([sys.executable, root / marlin / "generate_kernels.py", "8.0"], check=True)
+        # -MG names a header that is not there, and goes on.
+        command = [toolchain.gnu("g++"), "-M", "-MG", "-D__CUDACC__", "-Icsrc", "-xc++", source]
+        listed = subprocess.check_output(command, cwd=root, text=True).split()
+        return {name for name in listed if name.startswith("torch/")}
+
+    kernels = f"{marlin}/sm80_kernel_float16_u4_float16.cu"
+    plain = "csrc/pos_encoding_kernels.cu"
+    assert "torch/all.h" in headers("lighter-headers", kernels) & headers("lighter-headers", plain)
+    assert headers(None, kernels) == set()
+    assert headers(None, plain) == {"torch/cuda.h", "torch/types.h", "torch/version.h"}
+
+    # This covers the files that only other GPUs compile.
+    left_out = re.compile(r"torch::(autograd|data|fft|jit|nested|nn|optim|serialize|special)\b")
+    texts = [path.read_text() for path in (vllm.root / "csrc").rglob("*.cu*")]
+    (user,) = filter(left_out.search, texts)
+    assert "#include <torch/nn/functional/padding.h>" in user
