@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -55,3 +56,28 @@ def test_flashinfer_jobs(flashinfer, monkeypatch):
     assert 1 <= workers(None) <= 20
     monkeypatch.setenv("MAX_JOBS", "7")
     assert workers(None, 3) == 7
+
+
+@pytest.mark.parametrize("recipe", ["vllm-0.35"], indirect=True)
+def test_the_moe_module_loses_only_a_gemm_that_it_never_calls(flashinfer, tmp_path):
+    def generated(without, arch):
+        root, out = flashinfer.patched(without), tmp_path / f"{without}-{arch}"
+        call = f"generate_gemm_operations({str(out)!r}, {arch!r})"
+        code = f"from cutlass.generate_kernels import *; {call}"
+        subprocess.run([sys.executable, "-Bc", code], cwd=root / "flashinfer/jit/gemm", check=True)
+        return {path.name: path.read_text() for path in out.rglob("*.cu")}
+
+    before, after = generated("moe-skip-other-gpus", "120"), generated(None, "120")
+    assert after == {name: text for name, text in before.items() if "_gemm_sm90_" not in name}
+    assert len(before) - len(after) == 48
+    assert generated(None, "90") == generated("moe-skip-other-gpus", "90")
+
+    users = {
+        path.relative_to(flashinfer.root).as_posix()
+        for path in (flashinfer.root / "csrc").rglob("*.*")
+        if path.is_file()
+        and re.search(rb"fpA_intB_gemm/|sm90_generic_mixed_gemm_kernel", path.read_bytes())
+    }
+    assert users
+    assert all("/fpA_intB_gemm/" in path for path in users)
+    assert "fpA_intB_gemm" not in (flashinfer.root / "flashinfer/jit/fused_moe.py").read_text()
