@@ -11,6 +11,7 @@ import pytest
 
 from blackwheel.cuda.window import Window
 from blackwheel.tools.files import sha256_file
+from blackwheel.tools.home import home
 from blackwheel.wheels.library import Library
 from support.builds import (
     build,
@@ -235,3 +236,19 @@ def test_a_driver_here_that_is_too_old_is_named(tmp_path):
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert "add --driver 570" in build(tmp_path / "index", env=env).stderr
     assert "warning" not in build(tmp_path / "index", "--driver=580", env=env).stderr
+
+
+def test_a_backends_warnings_go_to_the_log(tmp_path):
+    recipe, project = sample_copy(tmp_path), tmp_path / "projects/sample/pyproject.toml"
+    own = '"noisy"\nbackend-path = ["."]'
+    project.write_text(project.read_text().replace('"scikit_build_core.build"', own))
+    project.with_name("noisy.py").write_text(
+        "import warnings\n"
+        "from scikit_build_core import build\n"
+        "def build_wheel(*args):\n"
+        "    warnings.warn('an old habit')\n"
+        "    return build.build_wheel(*args)\n"
+    )
+    assert "an old habit" not in build(tmp_path / "index", recipe=recipe).stderr
+    log = max(home().glob("runs/*/build.log"), key=lambda path: path.stat().st_mtime_ns)
+    assert "an old habit" in log.read_text()

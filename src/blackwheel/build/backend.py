@@ -1,6 +1,7 @@
 """Calls a package's own PEP 517 backend, without build isolation."""
 
 import tomllib
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -33,9 +34,14 @@ def build_wheel(plan: Plan, package: PackagePlan, log: Path, extra: Mapping[str,
     )
     out = files.fresh_dir(package.folder / "dist")
     try:
-        return out / hooks.build_wheel(str(out))
+        # The backend's warnings are for its own authors, so they go to the log.
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            wheel = out / hooks.build_wheel(str(out))
     except BackendUnavailable as error:
         raise InputError(
             f"The backend of {package.name}, {backend}, cannot be imported: {error}",
             f"Add what it needs to {plan.requirements}.",
         ) from error
+    with log.open("a", errors="replace") as stream:
+        stream.writelines(f"warning: {each.message}\n" for each in caught)
+    return wheel
