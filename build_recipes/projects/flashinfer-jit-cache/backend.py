@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from joining import joined
+
 PACKAGE = "flashinfer_jit_cache"
 
 
@@ -37,6 +39,8 @@ def build_wheel(
     from wheel.wheelfile import WheelFile
 
     specs = {spec.name: spec for spec in _specs()}
+    for spec in specs.values():
+        spec.sources = joined(spec, Path("build", "joined", spec.name).resolve())
     build_jit_specs(list(specs.values()), verbose=True, skip_prebuilt=False)
 
     version = os.environ["JIT_CACHE_VERSION"]
