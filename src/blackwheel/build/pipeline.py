@@ -200,7 +200,7 @@ class Pipeline:
         if package.upstream_sha256:
             lacking = compare.lacking(wheel.path, fetch.upstream(package), plan.gpus)
         if lacking:
-            count = counted(len(lacking), "kernel")
+            count = counted(len(lacking), "kind") + " of kernel"
             say(f"audit: upstream's wheel has {count} that this one lacks: {', '.join(lacking)}")
         return {
             "sha256": sha256,
