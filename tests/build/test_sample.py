@@ -249,6 +249,6 @@ def test_a_backends_warnings_go_to_the_log(tmp_path):
         "    warnings.warn('an old habit')\n"
         "    return build.build_wheel(*args)\n"
     )
-    assert "an old habit" not in build(tmp_path / "index", recipe=recipe).stderr
+    assert "Warning" not in build(tmp_path / "index", recipe=recipe).stderr
     log = max(home().glob("runs/*/build.log"), key=lambda path: path.stat().st_mtime_ns)
     assert "an old habit" in log.read_text()

@@ -35,7 +35,7 @@ def build_wheel(plan: Plan, package: PackagePlan, log: Path, extra: Mapping[str,
     out = files.fresh_dir(package.folder / "dist")
     try:
         # The backend's warnings are for its own authors, so they go to the log.
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(record=True) as caught:
             wheel = out / hooks.build_wheel(str(out))
     except BackendUnavailable as error:
         raise InputError(
