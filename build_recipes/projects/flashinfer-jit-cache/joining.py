@@ -1,4 +1,4 @@
-"""Compiles a module's small files as one, since most of their time goes to the same headers."""
+"""Compiles a module's similar files as one, since they share their headers and templates."""
 
 import os
 import re
