@@ -14,7 +14,7 @@ from blackwheel.wheels.archive import Wheel
 _CUTLASS_PARTS = (re.compile(r"6kernel(\d+)"), re.compile(r"(\d+)(?=Mainloop)"))
 
 
-def family(name: str) -> str:
+def _family(name: str) -> str:
     """A kernel's name without its arguments, which change with the toolkit and CUTLASS."""
     # CUB and Thrust put their version and the arch list into a namespace.
     scopes = [part for part in kernels.scopes(name) if not re.search(r"_\d{6}_", part)]
@@ -27,7 +27,7 @@ def _families(path: Path, gpus: Sequence[Arch]) -> set[str]:
     with Wheel(path) as wheel:
         facts = Reader(gpus).wheel(wheel)
     units = (unit for file in facts for gpu in gpus for unit in classify(file, (), gpu, None))
-    return {family(name) for unit in units if unit.image for name in unit.kernels}
+    return {_family(name) for unit in units if unit.image for name in unit.kernels}
 
 
 def lacking(ours: Path, upstream: Path, gpus: Sequence[Arch]) -> list[str]:
