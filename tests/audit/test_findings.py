@@ -61,6 +61,18 @@ def test_a_required_gemm_that_is_a_stub(nvcc, tmp_path, guard, code, gpu, is_stu
     assert codes(wheel) <= {"stub"}
 
 
+@pytest.mark.parametrize(("body", "found"), [("*p = 2;", set()), ('asm("trap;");', {"stub"})])
+def test_one_stub_among_the_types_of_a_flashinfer_gemm(nvcc, tmp_path, body, found):
+    source = f"""
+        template <int> struct MainloopSm120;
+        template <class Loop> __global__ void device_kernel(int* p) {{ *p = 1; }}
+        template __global__ void device_kernel<MainloopSm120<1>>(int*);
+        template <> __global__ void device_kernel<MainloopSm120<2>>(int* p) {{ {body} }}
+    """
+    path = wheel_of(tmp_path, nvcc.library("sm_121a", source=source), name="flashinfer_jit_cache")
+    assert codes(audit_one(path, "--gpu", "sm_121", status=len(found))) == found
+
+
 def test_a_group_that_was_left_out(nvcc, tmp_path):
     source = VLLM.replace("GUARD", "1").replace("KERNEL(flash, flash_fwd_kernel)", "")
     path = wheel_of(tmp_path, nvcc.library("sm_120a", source=source), name="vllm")

@@ -19,7 +19,7 @@ _FILLER = "11EmptyKernelI"
 
 @dataclass(frozen=True)
 class Placed:
-    """A unit on one GPU. `stub_in` holds the groups whose kernels here are all stubs."""
+    """A unit on one GPU. `stub_in` holds the groups that count as stubs here."""
 
     library: str
     facts: UnitFacts
@@ -58,7 +58,9 @@ def classify(
                 matches = [name for name in code.kernels if group.kernels.search(name)]
                 if not matches:
                     continue
-                is_stub = group.gemm and image is not None and code.stubs.issuperset(matches)
+                enough = any if group.each_kernel else all
+                stubs = (name in code.stubs for name in matches)
+                is_stub = group.gemm and image is not None and enough(stubs)
             if image or not _is_variant_for_others(unit, group, gpu):
                 mine.append(group)
                 stub_in += [group] if is_stub else []

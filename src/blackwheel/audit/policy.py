@@ -27,6 +27,7 @@ class Group(config.Model):
     gpus: Gpus = ""
     required: bool = True
     gemm: bool = False
+    each_kernel: bool = False
     needs_suffix: bool = False
     variants: dict[str, Gpus] = {}  # noqa: RUF012
 
