@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -129,7 +130,19 @@ def test_marlin_moe_has_a_scratch_slot_for_every_threadblock(vllm, toolchain, tm
     assert slots("marlin-moe-scratch") < 188 * 4 <= slots(None)
 
 
-def test_the_serving_set_stands_in_for_nvcc(vllm, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("modules", "archs", "is_enough"),
+    [
+        ("serving", ["sm120a", "sm121a"], True),
+        ("core", ["sm120a"], False),
+        ("serving", ["sm90a"], False),
+        ("serving", ["sm120a", "sm86"], False),
+    ],
+)
+def test_the_serving_set_stands_in_for_nvcc(vllm, tmp_path, monkeypatch, modules, archs, is_enough):
+    project = shipped("build_recipes") / "projects/flashinfer-jit-cache"
+    monkeypatch.syspath_prepend(project)
+    mark = runpy.run_path(project / "backend.py")["set_mark"](modules, archs)
     for name in ("flashinfer", "flashinfer_jit_cache"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").touch()
@@ -145,10 +158,9 @@ def test_the_serving_set_stands_in_for_nvcc(vllm, tmp_path, monkeypatch):
             _flashinfer_nvcc_path=lambda: None,
         )["has_flashinfer"]()
 
-    (tmp_path / "flashinfer_jit_cache/set-core").touch()
-    assert not is_used()
-    (tmp_path / "flashinfer_jit_cache/set-serving").touch()
-    assert is_used()
+    if mark:
+        (tmp_path / "flashinfer_jit_cache" / mark).touch()
+    assert is_used() == is_enough
     assert not is_used("flashinfer-without-nvcc")
 
 

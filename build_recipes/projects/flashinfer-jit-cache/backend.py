@@ -31,6 +31,14 @@ def _specs() -> Iterator[Any]:
             yield from made if isinstance(made, Iterator | list) else [made]
 
 
+def set_mark(name: str, archs: list[str]) -> str | None:
+    """The patched vLLM relies on this wheel alone only if it finds `set-serving` in it.
+
+    A set holds what vLLM asks for on 12.x. On other GPUs it asks for more, which needs nvcc.
+    """
+    return f"set-{name}" if all(arch.startswith("sm12") for arch in archs) else None
+
+
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
@@ -51,8 +59,8 @@ def build_wheel(
         wheel.write(Path(__file__).with_name("shim.py"), f"{PACKAGE}/__init__.py")
         contents = {"version": version, "archs": archs, "modules": sorted(specs)}
         wheel.writestr(f"{PACKAGE}/contents.json", json.dumps(contents, indent=1))
-        # The patched vLLM relies on this wheel alone only if it finds `set-serving` in it.
-        wheel.writestr(f"{PACKAGE}/set-{os.environ['BLACKWHEEL_MODULE_SET']}", "")
+        if mark := set_mark(os.environ["BLACKWHEEL_MODULE_SET"], archs):
+            wheel.writestr(f"{PACKAGE}/{mark}", "")
         for module, spec in specs.items():
             wheel.write(spec.jit_library_path, f"{PACKAGE}/jit_cache/{module}/{module}.so")
         wheel.writestr(
