@@ -39,7 +39,7 @@ def test_a_joined_file_has_the_kernels_of_its_parts(tmp_path, nvcc, toolchain):
 
 
 def test_what_stays_apart(tmp_path):
-    apart = ["batch_prefill_jit_binding.cu", "batch_prefill.cpp", "mine.cu", "batch_decode.cu"]
+    apart = ["my_binding.cpp", "batch_prefill.cpp", "mine.cu", "batch_decode.cu"]
     gemms = [
         f"fp4_gemm_cutlass_{t}_128_{n}_128.cu" for n in (32, 64) for t in ("half", "__nv_bfloat16")
     ]
@@ -51,3 +51,26 @@ def test_what_stays_apart(tmp_path):
     assert same == spec.sources[:4]
     assert [name in narrow.read_text() for name in gemms] == [True, True, False, False]
     assert [name in wide.read_text() for name in gemms] == [False, False, True, True]
+
+
+def test_only_a_binding_loses_forced_inlining(tmp_path, nvcc):
+    header = tmp_path / "tvm/ffi/base_details.h"
+    header.parent.mkdir(parents=True)
+    header.write_text("#pragma once\n#define TVM_FFI_INLINE __forceinline__\n")
+    names = ["mha", "xqa_wrapper", "flashinfer_xqa_binding", "page_binding", "batch_prefill"]
+    for name in names:
+        (tmp_path / f"{name}.cu").write_text(
+            f"#include <tvm/ffi/base_details.h>\nseen {name} TVM_FFI_INLINE\n"
+        )
+
+    def seen(path):
+        text = nvcc.compile("sm_121a", source=f'#include "{path}"', flags=["-E", f"-I{tmp_path}"])
+        lines = [line.split() for line in text.read_text().splitlines() if line.startswith("seen ")]
+        return {name: words == ["inline"] for _, name, *words in lines}
+
+    spec = SimpleNamespace(sources=[tmp_path / f"{name}.cu" for name in names])
+    assert list(map(seen, joined(spec, tmp_path / "joined"))) == [
+        {"mha": True, "xqa_wrapper": True, "flashinfer_xqa_binding": True},
+        {"page_binding": True},
+        {"batch_prefill": False},
+    ]

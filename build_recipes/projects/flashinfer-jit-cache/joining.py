@@ -5,27 +5,37 @@ import re
 from pathlib import Path
 from typing import Any
 
-# A module's files whose names match one pattern, with the same captures, become one file.
-# GEMMs are joined only across their types, because the audit looks for stubs unit by unit.
-_PATTERNS = (
-    r"(batch_prefill)(?:_(?:paged|ragged)_kernel_mask_\d)?",
-    r"(batch_decode)(?:_kernel|_jit_binding)?",
-    r"(fp4_gemm_cutlass|mxfp8_gemm_cutlass_sm120)_(?:__nv_bfloat16|half)_(\d+_\d+_\d+)",
-    r"(\w*gemm\w*_groupwise)_(?:e\dm\d_)?b?f16_(?:(major\w+)_)?sm120",
+# A module's files whose names match a pattern become the file beside it.
+# GEMMs are joined only across their types: one tile already takes over 6 GiB.
+_GROUPS = {
+    r"batch_prefill(_(paged|ragged)_kernel_mask_\d)?": "batch_prefill",
+    r"batch_decode(_kernel|_jit_binding)?": "batch_decode",
+    r"mha|xqa_wrapper|flashinfer_xqa_binding": "xqa",
+    r"(fp4_gemm_cutlass|mxfp8_gemm_cutlass_sm120)_(?:__nv_bfloat16|half)(_\d+_\d+_\d+)": r"\1\2",
+    r"(\w*gemm\w*_groupwise)(?:_e\dm\d)?_b?f16(_major\w+)?_sm120": r"\1\2",
+    r"\w+_binding": r"\g<0>",
+}
+# TVM FFI forces the error message of each argument into its caller, and GCC then spends most of a
+# binding's time on those. Host code only: no kernel uses this macro.
+_FREE_INLINING = (
+    "#include <tvm/ffi/base_details.h>",
+    "#undef TVM_FFI_INLINE",
+    "#define TVM_FFI_INLINE inline",
 )
 
 
 def _group(source: Path) -> str | None:
-    for pattern in _PATTERNS:
+    for pattern, name in _GROUPS.items():
         if source.suffix == ".cu" and (match := re.fullmatch(pattern, source.stem)):
-            return "_".join(filter(None, match.groups()))
+            return match.expand(name)
     return None
 
 
 def _text(sources: list[Path], folder: Path) -> str:
     # Relative paths keep the home out of the binary, and out of the cache's key.
     first, *others = (os.path.relpath(source, folder) for source in sources)
-    lines = [f'#include "{first}"']
+    has_binding = any(source.stem.endswith("_binding") for source in sources)
+    lines = [*(_FREE_INLINING if has_binding else ()), f'#include "{first}"']
     for number, source in enumerate(others):
         # Each prefill file defines this constant, for its own mask.
         lines += [
