@@ -16,6 +16,14 @@ _INHERITED = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
+# nvcc's front end fills gigabytes with small objects. glibc passes over a name that it lacks.
+_MALLOC = {
+    "hugetlb": 1,
+    "top_pad": 64 << 20,
+    "mmap_threshold": 32 << 20,
+    "trim_threshold": 256 << 20,
+    "tcache_count": 1000,
+}
 
 
 def site_folder(package: PackagePlan) -> Path:
@@ -72,6 +80,7 @@ def operating(plan: Plan, package: PackagePlan) -> dict[str, str]:
     variables = {
         "MAX_JOBS": str(plan.jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(plan.jobs),
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items()),
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")},
         "CCACHE_DIR": str(home() / "ccache"),
         "CCACHE_BASEDIR": str(home()),
