@@ -4,6 +4,8 @@ import runpy
 import subprocess
 from types import SimpleNamespace
 
+import pytest
+
 from blackwheel.tools.home import shipped
 
 JOINING = shipped("build_recipes") / "projects/flashinfer-jit-cache/joining.py"
@@ -53,14 +55,17 @@ def test_what_stays_apart(tmp_path):
     assert [name in wide.read_text() for name in gemms] == [False, False, True, True]
 
 
-def test_only_a_binding_loses_forced_inlining(tmp_path, nvcc):
-    header = tmp_path / "tvm/ffi/base_details.h"
+@pytest.mark.parametrize(
+    ("stem", "freed"), [("base_details", True), ("base_detail", True), ("renamed", False)]
+)
+def test_only_a_binding_loses_forced_inlining(tmp_path, nvcc, stem, freed):
+    header = tmp_path / f"tvm/ffi/{stem}.h"
     header.parent.mkdir(parents=True)
     header.write_text("#pragma once\n#define TVM_FFI_INLINE __forceinline__\n")
     names = ["mha", "xqa_wrapper", "flashinfer_xqa_binding", "page_binding", "batch_prefill"]
     for name in names:
         (tmp_path / f"{name}.cu").write_text(
-            f"#include <tvm/ffi/base_details.h>\nseen {name} TVM_FFI_INLINE\n"
+            f"#include <tvm/ffi/{stem}.h>\nseen {name} TVM_FFI_INLINE\n"
         )
 
     def seen(path):
@@ -70,7 +75,7 @@ def test_only_a_binding_loses_forced_inlining(tmp_path, nvcc):
 
     spec = SimpleNamespace(sources=[tmp_path / f"{name}.cu" for name in names])
     assert list(map(seen, joined(spec, tmp_path / "joined"))) == [
-        {"mha": True, "xqa_wrapper": True, "flashinfer_xqa_binding": True},
-        {"page_binding": True},
+        {"mha": freed, "xqa_wrapper": freed, "flashinfer_xqa_binding": freed},
+        {"page_binding": freed},
         {"batch_prefill": False},
     ]

@@ -16,11 +16,18 @@ _GROUPS = {
     r"\w+_binding": r"\g<0>",
 }
 # TVM FFI forces the error message of each argument into its caller, and GCC then spends most of a
-# binding's time on those. Host code only: no kernel uses this macro.
+# binding's time on those. Host code only: no kernel uses this macro. The header that defines it is
+# private, and its name differs between releases; under a third name the build is only slower.
 _FREE_INLINING = (
+    "#if __has_include(<tvm/ffi/base_details.h>)",
     "#include <tvm/ffi/base_details.h>",
+    "#elif __has_include(<tvm/ffi/base_detail.h>)",
+    "#include <tvm/ffi/base_detail.h>",
+    "#endif",
+    "#ifdef TVM_FFI_INLINE",
     "#undef TVM_FFI_INLINE",
     "#define TVM_FFI_INLINE inline",
+    "#endif",
 )
 
 
