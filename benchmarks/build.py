@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import BLACKWHEEL, Line, measure
-from blackwheel.build import environment, graph, recipe, variables
+from blackwheel.build import environment, graph, variables
 from blackwheel.build.history import History
 from blackwheel.build.plan import Plan, Request, make_plan
+from blackwheel.recipes import recipe
 from blackwheel.tools import files, machine, process, reaper
 from blackwheel.tools.home import home
 

@@ -1,7 +1,7 @@
 import pytest
 
-from blackwheel.build import patch
 from blackwheel.errors import InputError, RefusedError
+from blackwheel.recipes import patch
 
 CHANGE = "Why\n\n--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@\n one\n-two\n+2\n three\n"
 

@@ -205,7 +205,7 @@ def test_an_sdist_whose_download_is_cut(tmp_path, mirror):
 def test_installed_outside_the_checkout(tmp_path, how):
     import uv
 
-    from blackwheel.build.environment import uv_variables
+    from blackwheel.tools.uv import variables as uv_variables
 
     def run_uv(*args):
         subprocess.run([uv.find_uv_bin(), *args, "-q"], env=uv_variables(), check=True)

@@ -10,8 +10,9 @@ import jinja2
 import markupsafe
 import pytest
 
-from blackwheel.build import environment, fetch, patch, variables
+from blackwheel.build import environment, fetch, variables
 from blackwheel.build.plan import Request, make_plan
+from blackwheel.recipes import patch
 
 # vLLM's CMake asks only this of torch, whose CUDA build is several GB.
 TORCH_CONFIG = r"""

@@ -13,7 +13,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from blackwheel.build import graph, patch
+from blackwheel.build import graph
+from blackwheel.recipes import patch
 from blackwheel.tools.home import shipped
 from support.sources import functions
 

@@ -15,28 +15,33 @@ PACKAGE = "flashinfer_jit_cache"
 
 
 def _value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_value(each) for each in value]
     if isinstance(value, str) and value.startswith("torch."):
         return getattr(importlib.import_module("torch"), value.removeprefix("torch."))
     return value
 
 
-def _specs() -> Iterator[Any]:
-    """Call each of the recipe's generators, once for every combination of its list arguments."""
-    for module in json.loads(os.environ["BLACKWHEEL_MODULES"]):
+def specs(modules: list[dict[str, Any]]) -> Iterator[Any]:
+    """Call each generator, once for every combination of its list arguments."""
+    for module in modules:
         where, name = module["call"].split(":")
         generate = getattr(importlib.import_module(where), name)
         choices = [v if isinstance(v, list) else [v] for v in module["args"].values()]
+        made: list[Any] = []
         for values in itertools.product(*choices):
-            made = generate(**dict(zip(module["args"], map(_value, values), strict=True)))
-            yield from made if isinstance(made, Iterator | list) else [made]
+            result = generate(**dict(zip(module["args"], map(_value, values), strict=True)))
+            made += result if isinstance(result, Iterator | list) else [result]
+        if wanted := module.get("name"):
+            made = [spec for spec in made if spec.name == wanted]
+            if not made:
+                raise ValueError(f"{module['call']} does not make {wanted}")
+        yield from made
 
 
 def set_mark(name: str, archs: list[str]) -> str | None:
-    """The patched vLLM relies on this wheel alone only if it finds `set-serving` in it.
-
-    A set holds what vLLM asks for on 12.x. On other GPUs it asks for more, which needs nvcc.
-    """
-    return f"set-{name}" if all(arch.startswith("sm12") for arch in archs) else None
+    """Recipes with their own, older copy of vLLM's patches look for `set-serving`."""
+    return f"set-{name}" if name and all(arch.startswith("sm12") for arch in archs) else None
 
 
 def build_wheel(
@@ -46,10 +51,11 @@ def build_wheel(
     from flashinfer.jit import build_jit_specs
     from wheel.wheelfile import WheelFile
 
-    specs = {spec.name: spec for spec in _specs()}
-    for spec in specs.values():
+    chosen = {spec.name: spec for spec in specs(json.loads(os.environ["BLACKWHEEL_MODULES"]))}
+    for spec in chosen.values():
         spec.sources = joined(spec, Path("build", "joined", spec.name).resolve())
-    build_jit_specs(list(specs.values()), verbose=True, skip_prebuilt=False)
+    if chosen:
+        build_jit_specs(list(chosen.values()), verbose=True, skip_prebuilt=False)
 
     version = os.environ["JIT_CACHE_VERSION"]
     archs = sorted(f"sm{major}{minor}" for major, minor in CompilationContext().TARGET_CUDA_ARCHS)
@@ -57,11 +63,13 @@ def build_wheel(
     name, info = f"{PACKAGE}-{version}-{tag}.whl", f"{PACKAGE}-{version}.dist-info"
     with WheelFile(Path(wheel_directory, name), "w") as wheel:
         wheel.write(Path(__file__).with_name("shim.py"), f"{PACKAGE}/__init__.py")
-        contents = {"version": version, "archs": archs, "modules": sorted(specs)}
+        contents = {"version": version, "archs": archs, "modules": sorted(chosen)}
+        contents["recipe"] = os.environ["BLACKWHEEL_RECIPE"]
+        contents["arch_list"] = os.environ["TORCH_CUDA_ARCH_LIST"]
         wheel.writestr(f"{PACKAGE}/contents.json", json.dumps(contents, indent=1))
         if mark := set_mark(os.environ["BLACKWHEEL_MODULE_SET"], archs):
             wheel.writestr(f"{PACKAGE}/{mark}", "")
-        for module, spec in specs.items():
+        for module, spec in chosen.items():
             wheel.write(spec.jit_library_path, f"{PACKAGE}/jit_cache/{module}/{module}.so")
         wheel.writestr(
             f"{info}/METADATA",

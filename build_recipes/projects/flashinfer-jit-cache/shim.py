@@ -4,11 +4,26 @@ The package is its own provider, so the two versions that FlashInfer compares ca
 """
 
 import json
+import re
+import shlex
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 _CONTENTS = json.loads(Path(__file__).with_name("contents.json").read_text())
 __version__: str = _CONTENTS["version"]
+RECIPE: str = _CONTENTS["recipe"]
+
+
+def build_command() -> str:
+    """The command that adds what this server's model needs. It holds no key or token."""
+    words, hidden = [], False
+    for word in sys.argv[2:] if sys.argv[1:2] == ["serve"] else ["MODEL"]:
+        if word.startswith("-"):
+            hidden = bool(re.match(r"--[\w-]*(key|token)(=|$)", word))
+        words += [] if hidden else [word]
+    target = ["--arch", _CONTENTS["arch_list"], "--recipe", RECIPE]
+    return shlex.join(["blackwheel", "build", *target, "--model", shlex.join(words)])
 
 
 def get_jit_cache_dir() -> str:

@@ -7,10 +7,11 @@ from typing import Any
 from blackwheel.audit.classify import classify
 from blackwheel.audit.read import Reader
 from blackwheel.audit.scan import FileFacts
-from blackwheel.build import fetch, manylinux, patch
+from blackwheel.build import fetch, manylinux
 from blackwheel.build.plan import PackagePlan, Plan
 from blackwheel.cuda.driver import dotted
 from blackwheel.errors import InputError, RefusedError
+from blackwheel.recipes import patch
 from blackwheel.tools import config, download, files
 from blackwheel.wheels import provenance, repack
 from blackwheel.wheels.archive import Wheel
@@ -62,7 +63,10 @@ def inputs(plan: Plan, package: PackagePlan) -> dict[str, Any]:
             {"name": path.name, "sha256": files.sha256_file(path), "summary": patch.summary(path)}
             for path in package.patches
         ],
-        "modules": [module.model_dump(include={"call", "args"}) for module in package.modules],
+        "modules": [
+            module.call_json() | ({"models": module.models} if module.models else {})
+            for module in package.modules
+        ],
         "borrowed": [
             {"name": each.name, "version": each.version, "sha256": each.source.sha256}
             for each in package.lenders

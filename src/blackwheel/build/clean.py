@@ -18,6 +18,9 @@ MARKER = ".blackwheel"
 # Each folder of the home: what it holds, and the names of our entries in it.
 _KINDS = {
     "work": ("build trees and environments", r".*"),
+    "runtimes": ("vLLM, to ask it about models", r"[0-9a-f]{12}"),
+    "answers": ("what models need", r"[0-9a-f]{64}\.json"),
+    "models": ("copies of configs", r"[0-9a-f]{64}"),
     "ccache": ("compiled files", r"[0-9a-f]|tmp|lock"),
     "ptxas": ("retargeted units", r"[0-9a-f]{2}"),
     "toolchains": ("compilers", r"[0-9a-f]{12}(\.unpacked)?"),

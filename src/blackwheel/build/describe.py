@@ -2,8 +2,11 @@
 
 import shlex
 
-from blackwheel.build import patch, variables
+from blackwheel.build import variables
 from blackwheel.build.plan import PackagePlan, Plan
+from blackwheel.packages.flashinfer import short_name
+from blackwheel.recipes import patch
+from blackwheel.recipes.recipe import Module
 from blackwheel.tools.download import redact
 
 
@@ -26,11 +29,24 @@ def describe(plan: Plan) -> str:
     return redact("\n".join(lines))
 
 
+def _module(module: Module) -> str:
+    if module.name:
+        return short_name(module.name)
+    arguments = ", ".join(f"{name}={value}" for name, value in module.args.items())
+    return f"{module.call.partition(':')[2]}({arguments})"
+
+
 def _package(plan: Plan, package: PackagePlan) -> list[str]:
     source = package.package.source.model_dump(exclude_none=True)
     lines = ["  source    " + ", ".join(f"{key} {value}" for key, value in source.items())]
     if package.package.prebuilt:
         lines.append(f"  upstream  sha256 {package.upstream_sha256}")
     lines += [f"  patch     {path.name}: {patch.summary(path)}" for path in package.patches]
+    if package.module_set:
+        lines.append(f"  set       {package.module_set}")
+    models = sorted({model for module in package.modules for model in module.models})
+    lines += [f"  model     {model}" for model in models]
+    lines += [f"  module    {_module(module)}" for module in package.modules]
     env = variables.operating(plan, package) | variables.deciding(plan, package)
+    env.pop("BLACKWHEEL_MODULES", None)
     return lines + [f"  env       {name}={shlex.quote(env[name])}" for name in sorted(env)]

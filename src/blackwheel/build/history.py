@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from blackwheel.build import recipe
 from blackwheel.build.plan import Plan
+from blackwheel.recipes import recipe
 from blackwheel.tools import files
 from blackwheel.tools.schedule import Outcome
 

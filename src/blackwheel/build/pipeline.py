@@ -10,7 +10,7 @@ import blackwheel
 from blackwheel.audit import gate, render
 from blackwheel.audit.gate import Admitted
 from blackwheel.audit.report import Verdict, report_json
-from blackwheel.build import assemble, compare, environment, fetch, patch, preflight, variables
+from blackwheel.build import assemble, compare, environment, fetch, preflight, variables
 from blackwheel.build.compile import compile_package
 from blackwheel.build.graph import Graph
 from blackwheel.build.plan import PackagePlan, Plan
@@ -18,6 +18,7 @@ from blackwheel.build.record import Record
 from blackwheel.build.stamp import Product, Stamp
 from blackwheel.errors import InputError
 from blackwheel.index import publish, tree
+from blackwheel.recipes import patch
 from blackwheel.retarget.wheel import Settings, retarget_wheel
 from blackwheel.tools import conda, files
 from blackwheel.tools.console import counted, say, size_text

@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from blackwheel.audit.policy import Policy, covers, policy_for
-from blackwheel.build import patchset, toolchain
-from blackwheel.build import recipe as recipes
+from blackwheel.audit.policy import Policy, policy_for
+from blackwheel.build import modules, toolchain
 from blackwheel.build.cluster import Address
-from blackwheel.build.recipe import Module, Package, Recipe
 from blackwheel.build.toolchain import Toolchain
 from blackwheel.cuda import loader
 from blackwheel.cuda.arch import Arch, parse_arch_list
 from blackwheel.cuda.driver import Driver, Pair, dotted, driver_for_cuda, first_release
 from blackwheel.cuda.fatbin import SASS, Image
 from blackwheel.errors import InputError
+from blackwheel.index.tree import Tree
+from blackwheel.recipes import patchset
+from blackwheel.recipes import recipe as recipes
+from blackwheel.recipes.recipe import Module, Package, Recipe
 from blackwheel.tools import config, machine
 from blackwheel.tools.home import home
 
@@ -32,6 +34,7 @@ class Request:
     driver: Driver | None = None
     only: Sequence[str] = ()
     modules: str | None = None
+    models: Sequence[str] = ()
     jobs: int | None = None
     memory: int | None = None
     index: Path = Path("wheelhouse")
@@ -51,7 +54,7 @@ class PackagePlan:
     version: str
     patches: tuple[Path, ...]
     policy: Policy
-    module_set: str
+    module_set: str | None
     modules: tuple[Module, ...]
     lenders: tuple[Package, ...]
     local_source: Path | None
@@ -116,9 +119,15 @@ def make_plan(request: Request) -> Plan:
         )
     tools = toolchain.choose(path, recipe, request.system_cuda)
     patches = patchset.choose(path, recipe, request.skip_patches, request.with_patches)
+    selected = _selected(recipe, request)
+    if request.models and not any(package.set_names for package in selected):
+        raise InputError(
+            "None of the packages to build has modules, so --model would change nothing.",
+            "Use a recipe for vLLM, and leave out --only.",
+        )
     packages = [
         _plan_package(request, path, recipe, package, archs, tools.cuda, patches, folder)
-        for package in _selected(recipe, request)
+        for package in selected
     ]
     for each in packages:
         _check_archs(each, archs, tools.cuda)
@@ -187,12 +196,10 @@ def _plan_package(
 ) -> PackagePlan:
     target = next((v for k, v in recipe.targets.items() if parse_arch_list(k) == archs), {})
     own = request.package_archs.get(package.name) or target.get(package.name)
-    chosen = request.modules or recipe.modules
-    if package.modules and chosen not in package.modules:
-        raise InputError(
-            f"{package.name} has no module set {chosen!r}.",
-            f"Its sets: {', '.join(package.modules)}.",
-        )
+    tree, gpus = Tree(request.index, "/".join(_labels(cuda, archs))), [a.gpu for a in archs]
+    module_set, chosen = modules.choose(
+        path, recipe, package, gpus, patches, tree, request.modules, request.models
+    )
     hashes = {str(k): v for k, v in package.prebuilt.sha256.items()} if package.prebuilt else {}
     if package.prebuilt and platform.machine() not in hashes:
         raise InputError(
@@ -207,12 +214,8 @@ def _plan_package(
         version=f"{package.version}+{'.'.join(_labels(cuda, archs))}",
         patches=patches[package.name],
         policy=policy or policy_for(package.name),
-        module_set=chosen,
-        modules=tuple(
-            module
-            for module in package.modules.get(chosen, ())
-            if any(covers(module.gpus, arch) for arch in archs)
-        ),
+        module_set=module_set,
+        modules=chosen,
         lenders=tuple(each for each in recipe.packages if each.name in borrowed),
         local_source=recipes.locate(path, package.source.path) if package.source.path else None,
         upstream_sha256=hashes.get(platform.machine()),

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from blackwheel.build import environment, fetch, patch, patchset, recipe
-from blackwheel.build.recipe import Package, Recipe
+from blackwheel.build import fetch
 from blackwheel.errors import InputError
-from blackwheel.tools import config, files, process, pypi
+from blackwheel.recipes import patch, patchset, recipe
+from blackwheel.recipes.recipe import Package, Recipe
+from blackwheel.tools import config, files, pypi, uv
 from blackwheel.wheels.archive import Wheel
 
 
@@ -55,8 +55,8 @@ def relock(source: Path, version: str, out: Path | None) -> Relocked:
     old = config.load(source, Recipe)
     main = old.packages[0]
     out = out or Path(f"{main.name}-{Version(version).public}.toml")
-    lock = out.with_suffix(".txt")
-    for path in (out, lock):
+    lock, runtime = out.with_suffix(".txt"), out.with_name(f"{out.stem}-runtime.txt")
+    for path in (out, lock, runtime):
         if path.exists():
             raise InputError(f"{path} exists already.", "Give another --out, or remove it.")
     if not main.source.sha256:
@@ -75,6 +75,8 @@ def relock(source: Path, version: str, out: Path | None) -> Relocked:
             )
             table["version"] = new
             result.note(f"{package.name} {package.version} -> {new}")
+            for name in package.model_sets:
+                table["model_sets"][name]["lock"] = f"{out.stem}-{name}.json"
             if package.source.sha256:
                 tree = _move_source(package, new, table, scratch)
                 needs += _build_needs(tree)
@@ -89,7 +91,13 @@ def relock(source: Path, version: str, out: Path | None) -> Relocked:
             result.note(f"{name} {was} -> {tables['pins'][name]}")
 
         extras = recipe.locate(source, old.environment).with_suffix(".in")
-        text = _resolve(needs, extras, versions, scratch)
+        needs += ["ninja", config.read_text(extras) if extras.exists() else ""]
+        text = uv.solve(needs, versions, "Locking the build environment")
+        if old.runtime:
+            tables["runtime"] = runtime.name
+            wanted = [f"{name}=={tables['pins'][name]}" for name in old.pins]
+            solved = uv.solve([main.name, *wanted], versions, "Locking the runtime", glibc=31)
+            files.write_atomic(runtime, solved)
         if "nvidia-cuda-runtime" in text:
             is_cu12 = "nvidia-cuda-runtime-cu12==" in text
             if is_cu12 != old.cuda.startswith("12."):
@@ -165,18 +173,3 @@ def _move_upstream(package: Package, version: str, table: Any, result: Relocked)
 
 def _unmatched(patterns: tuple[str, ...], names: list[str]) -> Iterator[str]:
     return (pattern for pattern in patterns if not matching(names, pattern))
-
-
-def _resolve(needs: list[str], extras: Path, versions: dict[str, str], scratch: Path) -> str:
-    """The build environment's lock: hashes and versions, and no address."""
-    wanted, limits, out = scratch / "wanted.in", scratch / "limits.txt", scratch / "lock.txt"
-    wanted.write_text(
-        "\n".join([*needs, "ninja", config.read_text(extras) if extras.exists() else ""])
-    )
-    limits.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
-    argv: list[str | Path] = [uv.find_uv_bin(), "pip", "compile", wanted, "-c", limits, "-o", out]
-    argv += ["--generate-hashes", "--no-header", "--no-annotate", "--quiet", "--only-binary=:all:"]
-    argv += ["--python-version=3.11", "--python-platform=x86_64-manylinux_2_28"]
-    what = "Locking the build environment"
-    process.run(argv, files.new_log("lock"), what, env=environment.uv_variables())
-    return out.read_text()

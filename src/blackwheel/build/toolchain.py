@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from blackwheel.audit import referee
-from blackwheel.build import recipe as recipes
-from blackwheel.build.recipe import Recipe
 from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
+from blackwheel.recipes import recipe as recipes
+from blackwheel.recipes.recipe import Recipe
 from blackwheel.tools import conda, config, files, process
 from blackwheel.tools.home import shipped
 

@@ -7,6 +7,7 @@ from string import Template
 
 from blackwheel.build.plan import PackagePlan, Plan
 from blackwheel.errors import InputError
+from blackwheel.recipes.recipe import shipped_recipes
 from blackwheel.tools.home import home
 
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -52,10 +53,11 @@ def deciding(plan: Plan, package: PackagePlan) -> dict[str, str]:
     variables |= {name: os.environ[name] for name in _FLAG_VARIABLES if os.environ.get(name)}
     if package.package.needs:
         variables["PYTHONPATH"] = str(site_folder(package))
-    if package.package.modules:
-        modules = [module.model_dump(include={"call", "args"}) for module in package.modules]
-        variables["BLACKWHEEL_MODULES"] = json.dumps(modules)
-        variables["BLACKWHEEL_MODULE_SET"] = package.module_set
+    if package.package.set_names:
+        variables["BLACKWHEEL_MODULES"] = json.dumps([each.call_json() for each in package.modules])
+        variables["BLACKWHEEL_MODULE_SET"] = package.module_set or ""
+        is_shipped = plan.path in shipped_recipes().values()
+        variables["BLACKWHEEL_RECIPE"] = plan.path.stem if is_shipped else plan.path.name
 
     names = variables | {
         "source": str(package.source),

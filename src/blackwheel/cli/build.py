@@ -33,6 +33,14 @@ def build(
     modules: Annotated[
         str | None, typer.Option(metavar="SET", help="FlashInfer's module set.")
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Build the modules that this model needs: what follows `vllm serve`. May repeat.",
+        ),
+    ] = None,
     jobs: options.Jobs = None,
     memory: options.Memory = None,
     index: options.IndexDir = options.DEFAULT_INDEX,
@@ -86,6 +94,7 @@ def build(
                 driver=None if driver is None else parse_driver(driver),
                 only=only or (),
                 modules=modules,
+                models=model or (),
                 jobs=jobs,
                 memory=options.gib(memory),
                 index=index,

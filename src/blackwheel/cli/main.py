@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from blackwheel import __version__
-from blackwheel.cli import audit, build, doctor, index, retarget, smoke, state
+from blackwheel.cli import audit, build, doctor, index, models, retarget, smoke, state
 from blackwheel.errors import BlackwheelError, InputError
 from blackwheel.tools.console import printable
 from blackwheel.tools.home import home
@@ -29,6 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(build.build)
+app.command()(models.check_model)
 app.command()(audit.audit)
 app.command()(retarget.retarget)
 app.command()(index.publish)

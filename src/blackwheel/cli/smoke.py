@@ -4,13 +4,22 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from blackwheel.cli import options
 from blackwheel.errors import InputError
 from blackwheel.tools.console import printable
+
+if TYPE_CHECKING:
+    from blackwheel.doctor.smoke import Result
+
+
+def _details(result: "Result") -> list[str]:
+    chosen = [name for names in result.chosen.values() for name in names]
+    parts = {"vLLM chose": chosen, "ran": result.kernels, "nvcc compiled": result.compiled}
+    return [f"{title}: {', '.join(names)}" for title, names in parts.items() if names]
 
 
 def smoke(
@@ -21,22 +30,37 @@ def smoke(
     only: Annotated[
         list[str] | None, typer.Option(metavar="CHECK", help="Only this check. May repeat.")
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Serve this model instead: what follows `vllm serve`. May repeat.",
+        ),
+    ] = None,
     allow_jit: Annotated[
         bool, typer.Option("--allow-jit", help="Let the driver compile PTX.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run the installed kernels on this machine's GPU, with PTX JIT turned off."""
+    """Run kernels and serve tiny models on this machine's GPU, with PTX JIT turned off."""
     from blackwheel.doctor import smoke
+    from blackwheel.models.model import read_model
+    from blackwheel.models.runtime import interpreter
 
-    program = smoke.interpreter(python or Path(sys.executable))
+    program = interpreter(python or Path(sys.executable))
     results = []
-    for each in smoke.run(program, only or (), allow_jit=allow_jit):
+    for each in smoke.run(
+        program, only or (), list(map(read_model, model or ())), allow_jit=allow_jit
+    ):
         results.append(each)
         if not as_json:
             print(printable(f"{each.result:<8} {each.check:<21} {each.reason}"), flush=True)
+            for line in _details(each):
+                print(printable(f"{'':<8} {line}"), flush=True)
     if as_json:
-        print(json.dumps({"schema": 1, "checks": [asdict(each) for each in results]}, indent=2))
+        checks = [asdict(each) for each in results]
+        print(json.dumps({"schema": 1, **smoke.machine(program), "checks": checks}, indent=2))
     outcomes = {each.result for each in results}
     if "fail" in outcomes:
         raise typer.Exit(1)

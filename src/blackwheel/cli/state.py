@@ -11,13 +11,13 @@ from blackwheel.tools.console import printable, size_text
 from blackwheel.tools.home import home
 from blackwheel.tools.table import table
 
-recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, or move one to a new version.")
+recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, and write their locks.")
 
 
 @recipe_app.command("list")
 def list_() -> None:
     """Show the shipped recipes."""
-    from blackwheel.build import recipe
+    from blackwheel.recipes import recipe
     from blackwheel.tools import config
 
     shipped = recipe.shipped_recipes().items()
@@ -36,8 +36,8 @@ def lock(
     """Write a recipe for another version, and say which patches still apply."""
     from packaging.version import InvalidVersion, Version
 
-    from blackwheel.build.recipe import find_recipe
     from blackwheel.build.relock import relock
+    from blackwheel.recipes.recipe import find_recipe
 
     try:
         wanted = Version(version.rpartition("==")[2])
@@ -46,6 +46,25 @@ def lock(
     result = relock(find_recipe(recipe), str(wanted), out)
     print(printable("\n".join([*result.lines, f"Wrote {result.path}"])))
     if result.needs_work:
+        raise typer.Exit(1)
+
+
+@recipe_app.command()
+def modules(
+    recipe: Annotated[str, typer.Option(metavar="NAME|PATH")] = "vllm-0.35",
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit 1 if a lock would change.")
+    ] = False,
+) -> None:
+    """Ask vLLM about each model of the recipe's lists, and lock the modules that they need."""
+    from blackwheel.models.sets import lock_sets
+    from blackwheel.recipes.recipe import find_recipe
+
+    changed = lock_sets(find_recipe(recipe), write=not check)
+    for path, differs in changed.items():
+        state = ("is out of date" if check else "was written") if differs else "is up to date"
+        print(printable(f"{path} {state}"))
+    if check and any(changed.values()):
         raise typer.Exit(1)
 
 

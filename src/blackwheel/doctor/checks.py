@@ -5,16 +5,20 @@ and imports torch only once it runs. It calls vLLM's operators by their argument
 because the argument lists change from version to version.
 """
 
+import contextlib
 import importlib
+import importlib.metadata
 import importlib.util
 import json
 import os
+import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 MARK = "blackwheel-smoke:"
+VERSIONS = "versions"
 torch: Any = None
 
 # vLLM's type id of 4-bit unsigned weights with a bias of 8: mantissa, bias and NaN fields.
@@ -117,6 +121,19 @@ def marlin_gemm() -> str:
     return f"fp16 {errors[0]}, bf16 {errors[1]}"
 
 
+def operator_error() -> str:
+    """Our libraries have a libstdc++ of their own, and its exceptions must reach Python."""
+    _load_vllm((8, 0))
+    try:
+        _repacked(torch.zeros(256, 48, dtype=torch.int64))  # Marlin's tiles are 64 wide
+    except RuntimeError as error:
+        if "divisible" not in str(error):
+            raise
+        torch.ones(1, device="cuda").item()
+        return "a refused call raises RuntimeError, and the GPU still works"
+    raise RuntimeError("a width that Marlin cannot take was accepted")
+
+
 def _attention_case() -> tuple[Any, Any, Any, Any, Any]:
     """Query, key, value, the sequence's bounds, and causal attention over them in fp32."""
     q, k, v = (_random(256, 4, 128, dtype=torch.bfloat16) for _ in range(3))
@@ -199,6 +216,7 @@ def flashinfer_attention() -> str:
 CHECKS: dict[str, Callable[[], str]] = {
     "marlin-repack": marlin_repack,
     "marlin-gemm": marlin_gemm,
+    "operator-error": operator_error,
     "flash-attention-2": flash_attention_2,
     "fp8-gemm": fp8_gemm,
     "nvfp4-gemm": nvfp4_gemm,
@@ -223,5 +241,22 @@ def _run(name: str) -> tuple[str, str]:
         return "fail", str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def _versions() -> dict[str, str]:
+    wanted = (
+        "vllm",
+        "flashinfer-python",
+        "flashinfer-jit-cache",
+        "torch",
+        "triton",
+        "transformers",
+    )
+    found = {"python": platform.python_version(), "machine": platform.machine()}
+    for name in wanted:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
 if __name__ == "__main__":
-    print(f"\n{MARK}{json.dumps(_run(sys.argv[1]))}", flush=True)
+    answer = _versions() if sys.argv[1] == VERSIONS else _run(sys.argv[1])
+    print(f"\n{MARK}{json.dumps(answer)}", flush=True)

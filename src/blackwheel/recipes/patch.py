@@ -1,11 +1,11 @@
 """The patch stage. A hunk may have moved, but its lines must match exactly: there is no fuzz."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from unidiff.errors import UnidiffParseError
-from unidiff.patch import Hunk, PatchSet
+from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.tools.config import read_text
@@ -66,9 +66,11 @@ def _position(lines: Sequence[str], old: list[str], expected: int, first: int) -
     return min(found, key=lambda at: abs(at - expected), default=None)
 
 
-def _results(patch: Path, root: Path, reverse: bool = False) -> Iterator[tuple[Path, str | None]]:
+def _results(
+    patch: Path, changed: Iterable[PatchedFile], root: Path, reverse: bool = False
+) -> Iterator[tuple[Path, str | None]]:
     """Each file's new text, or None if it goes."""
-    for file in _parse(patch):
+    for file in changed:
         before, after = (file.source_file, file.target_file)[:: -1 if reverse else 1]
         name = (before if after == _NO_FILE else after).partition("/")[2]
         path = root / name
@@ -93,19 +95,38 @@ def _results(patch: Path, root: Path, reverse: bool = False) -> Iterator[tuple[P
 
 def apply(patch: Path, root: Path) -> None:
     """Apply all of the patch or none of it."""
+    _apply(patch, _parse(patch), root)
+
+
+def _python_files(patch: Path) -> list[PatchedFile]:
+    return [file for file in _parse(patch) if file.path.endswith(".py") and "/" in file.path]
+
+
+def python_changes(patch: Path) -> str:
+    """What the patch does to Python files in folders, as text."""
+    return "".join(map(str, _python_files(patch)))
+
+
+def apply_to_installed(patch: Path, site: Path) -> None:
+    """Apply the part that changes installed Python packages."""
+    _apply(patch, [f for f in _python_files(patch) if (site / f.path).parent.is_dir()], site)
+
+
+def _apply(patch: Path, changed: Iterable[PatchedFile], root: Path) -> None:
     try:
-        results = list(_results(patch, root))
+        results = list(_results(patch, changed, root))
     except _MismatchError as error:
         raise RefusedError(
             f"The patch {patch.name} does not apply: {error}.",
             f"Mend it against {root}, or leave it out with --skip-patch {patch.stem}.",
         ) from error
     for path, text in results:
-        if text is None:
-            path.unlink()
-        else:
+        mode = path.stat().st_mode if path.exists() else 0o644
+        path.unlink(missing_ok=True)  # an installed file is a hard link into uv's cache
+        if text is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode(errors="surrogateescape"))
+            path.chmod(mode)
 
 
 def fit(patch: Path, root: Path) -> tuple[Fit, str]:
@@ -113,7 +134,7 @@ def fit(patch: Path, root: Path) -> tuple[Fit, str]:
     reason = ""
     for reverse, answer in ((True, Fit.UPSTREAM), (False, Fit.APPLIES)):
         try:
-            list(_results(patch, root, reverse))
+            list(_results(patch, _parse(patch), root, reverse))
         except _MismatchError as error:
             reason = str(error)
         else:

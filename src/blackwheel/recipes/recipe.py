@@ -65,6 +65,19 @@ class Module(Model):
     call: Annotated[str, StringConstraints(pattern=r"^[\w.]+:\w+$")]
     gpus: Gpus = ""
     args: dict[str, Any] = Field(default_factory=dict)
+    name: Name | None = None
+    models: tuple[str, ...] = ()
+
+    def call_json(self) -> dict[str, Any]:
+        """All that decides what is compiled."""
+        return {"call": self.call, "args": self.args} | ({"name": self.name} if self.name else {})
+
+
+class ModelSet(Model):
+    """A module set that vLLM's answers make, for a list of models."""
+
+    models: str
+    lock: str
 
 
 class Package(Model):
@@ -82,6 +95,11 @@ class Package(Model):
     externals: Literal["wheel", "git"] = "wheel"
     upstream: Upstream | None = None
     modules: dict[Name, tuple[Module, ...]] = Field(default_factory=dict)
+    model_sets: dict[Name, ModelSet] = Field(default_factory=dict)
+
+    @property
+    def set_names(self) -> list[str]:
+        return sorted({*self.modules, *self.model_sets})
 
     @property
     def prebuilt(self) -> Upstream | None:
@@ -103,7 +121,9 @@ class Recipe(Model):
     toolchain: dict[Literal["x86_64", "aarch64"], str]
     environment: str
     measurements: str | None = None
+    runtime: str | None = None
     modules: Name = "core"
+    models: tuple[str, ...] = ()
     pins: dict[Project, Name] = Field(default_factory=dict)
     disk: Disk = Disk()
     targets: dict[str, dict[Project, str]] = Field(default_factory=dict)

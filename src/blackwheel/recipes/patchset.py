@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from blackwheel.build.recipe import Package, Recipe, locate
 from blackwheel.errors import InputError
+from blackwheel.recipes.recipe import Package, Recipe, locate
 
 OPTIONAL = "optional"
 

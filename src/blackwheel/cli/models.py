@@ -1,0 +1,75 @@
+"""`blackwheel check-model`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from blackwheel.cli import options
+from blackwheel.errors import InputError
+from blackwheel.tools.console import printable
+from blackwheel.tools.table import table
+
+if TYPE_CHECKING:
+    from blackwheel.models.check import ModelCheck
+
+
+def _as_text(check: "ModelCheck") -> str:
+    from blackwheel.packages.flashinfer import short_name
+
+    rows = [
+        ["attention", ", ".join(check.attention)],
+        ["linear", ", ".join(check.linear)],
+        ["MoE", ", ".join(check.moe)],
+        *(["built" if m.built else "MISSING", short_name(m.name)] for m in check.modules),
+        ["compiles at start", ", ".join(check.compiles_at_start)],
+        *(["not seen", text] for text in check.not_seen),
+    ]
+    lines = [
+        f"{check.verdict}: {check.model} on {check.gpu}, with {check.judged}",
+        check.reason,
+        "",
+        table([row for row in rows if row[1]]),
+    ]
+    return "\n".join([*lines, "", "Next:", check.remedy] if check.remedy else lines)
+
+
+def check_model(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="What follows `vllm serve`, in one string: an id, a folder or a config.json, "
+            "and its arguments.",
+        ),
+    ],
+    gpu: Annotated[
+        list[str] | None,
+        typer.Option("--gpu", metavar="GPU", help="Default: this machine's, or sm_120."),
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME|PATH", help="Default: the newest vLLM.")
+    ] = None,
+    modules: Annotated[
+        str | None, typer.Option(metavar="SET", help="The module set. Default: the recipe's.")
+    ] = None,
+    python: Annotated[
+        Path | None,
+        typer.Option(metavar="ENV", help="Judge what this environment has installed instead."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say which kernels and modules a model will use, and whether they are built."""
+    from blackwheel.models import check
+
+    gpus, _ = options.machine(gpu, None)
+    if len(gpus) > 1:
+        raise InputError(
+            f"There are several GPUs to judge for: {', '.join(map(str, gpus))}.",
+            "Name one with --gpu.",
+        )
+    result = check.check_model(model, gpus[0], recipe, modules, python)
+    print(json.dumps(result.as_json(), indent=2) if as_json else printable(_as_text(result)))
+    if result.verdict is not check.Verdict.READY:
+        raise typer.Exit(1)

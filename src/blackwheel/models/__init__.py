@@ -1,0 +1,1 @@
+"""What a model asks of vLLM and FlashInfer."""

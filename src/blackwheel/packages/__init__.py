@@ -1,0 +1,1 @@
+"""What Blackwheel knows of one package, a folder for each."""

@@ -1,0 +1,18 @@
+"""What Blackwheel knows of FlashInfer's modules."""
+
+import re
+
+# Our FlashInfer's line in a log, and upstream's.
+COMPILING = r"(?:The FlashInfer|Building JIT) module (\w+)(?: is not in the jit cache|;)"
+
+
+def is_for_12x(module: str) -> bool:
+    """Whether the module's name says that other GPUs ask for another one, or for none."""
+    return bool(re.search(r"^xqa_|sm1[02]\d|_12\df?$", module))
+
+
+def short_name(module: str) -> str:
+    """A module's name for people: without the options that are off or never differ."""
+    noise = r"_(use_[a-z_]+?|f16qk|swa)_False|_posenc_0|_dtype_idx_i32|_spec_q_seq_len_1$"
+    text = re.sub(rf"{noise}|_with_kv_cache|_kv_stride_equal|_dtype|_True", "", module)
+    return re.sub(r"head_dim_qk_(\d+)_head_dim_vo_\1", r"head_dim_\1", text)

@@ -1,0 +1,28 @@
+"""What Blackwheel knows of vLLM. The programs in `inside` run in the environment that has it."""
+
+from pathlib import Path
+
+PROGRAMS = Path(__file__).with_name("inside")
+# The user's variables that can change which kernels vLLM chooses.
+SETTINGS = ("VLLM_", "FLASHINFER_")
+TINY_MODELS = ("plain", "awq", "fp8-kv", "moe", "nvfp4")
+ONE_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+DESCRIBED_GPU = {
+    **ONE_PROCESS,
+    "CUDA_VISIBLE_DEVICES": None,
+    "FLASHINFER_NO_DOWNLOAD": "1",
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",
+    "VLLM_DISABLE_PYNCCL": "1",
+}
+# For a recipe's set: a machine with no system CUDA, where vLLM uses all of FlashInfer.
+NO_SYSTEM_CUDA = {
+    "CUDA_HOME": "/nonexistent",
+    "FLASHINFER_CUDA_ARCH_LIST": None,
+    "FLASHINFER_DISABLE_JIT": None,
+    "VLLM_HAS_FLASHINFER_CUBIN": "1",
+}
+# How to avoid each compiler that runs nvcc and whose work cannot be done ahead of time.
+NVCC_USERS = {"DeepGEMM": "Set VLLM_USE_DEEP_GEMM=0, and vLLM takes a kernel that is compiled."}
+CACHES = ("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TRITON_CACHE_DIR")

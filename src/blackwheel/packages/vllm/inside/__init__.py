@@ -1,0 +1,1 @@
+"""Programs that run in the environment that has vLLM. They import nothing else of Blackwheel."""

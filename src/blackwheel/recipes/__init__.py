@@ -1,0 +1,1 @@
+"""Recipes: the format, their patches and their locks."""
