@@ -3,9 +3,10 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE} AS python
 
-# Triton compiles a small C launcher at run time, which needs gcc and Python's headers.
+# Triton compiles a small C launcher at run time, which needs gcc and Python's headers. vLLM uses
+# FlashInfer only if it could compile a missing module, which needs g++ beside pip's nvcc.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates gcc libc6-dev python3-dev python3-venv \
+ && apt-get install -y --no-install-recommends ca-certificates g++ libc6-dev python3-dev python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --create-home --uid 10001 server \
  && install -d -o server -g server /opt/venv /opt/blackwheel

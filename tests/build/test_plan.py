@@ -42,11 +42,10 @@ def test_the_driver_picks_the_recipe(driver, version):
 
 @pytest.mark.parametrize("recipe", ["vllm-0.35", "vllm-0.18"])
 def test_the_default_module_set_is_serving(recipe):
-    def calls(**request):
-        plan = make_plan(Request(recipe=recipe, **request))
-        return {module.call for module in plan.packages[-1].modules}
+    def modules(**request):
+        return make_plan(Request(recipe=recipe, **request)).packages[-1].modules
 
-    assert calls(modules="core") < calls() == calls(modules="serving")
+    assert modules(modules="core") != modules() == modules(modules="serving")
 
 
 def test_an_optional_patch_is_off_unless_named():

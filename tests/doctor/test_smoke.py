@@ -1,8 +1,9 @@
-"""The runner. The checks themselves need a GPU: docs/retarget.md says which have run on one."""
+"""The runner. The checks themselves need a GPU: docs/smoke.md says which have run on one."""
 
 import json
 
 from blackwheel.doctor.checks import CHECKS
+from blackwheel.doctor.smoke import NAMES
 from support.builds import new_environment
 from support.cli import blackwheel, error_of
 
@@ -11,7 +12,7 @@ def test_nothing_to_run_is_not_a_pass(tmp_path):
     new_environment(tmp_path)
     done = blackwheel("smoke", "--python", tmp_path, status=2)
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
-        ["skipped", name] for name in CHECKS
+        ["skipped", name] for name in NAMES
     ]
     assert "torch is not installed" in done.stderr
 
@@ -22,7 +23,8 @@ def test_one_crash_hides_no_other_result(tmp_path):
         "if sys.argv[1] == 'marlin-gemm': os.abort()\n"
         "raise RuntimeError('JIT off: ' + os.environ['CUDA_DISABLE_PTX_JIT'])\n"
     )
-    done = blackwheel("smoke", "--json", env={"PYTHONPATH": str(tmp_path)}, status=1)
+    only = [f"--only={name}" for name in CHECKS]
+    done = blackwheel("smoke", "--json", *only, env={"PYTHONPATH": str(tmp_path)}, status=1)
     reasons = {each["check"]: each["reason"] for each in json.loads(done.stdout)["checks"]}
     assert reasons.pop("marlin-gemm") == "the process ended: Aborted"
     assert list(reasons.values()) == ["JIT off: 1"] * (len(CHECKS) - 1)
@@ -30,3 +32,15 @@ def test_one_crash_hides_no_other_result(tmp_path):
 
 def test_an_unknown_check():
     assert "marlin-gemm" in error_of("smoke", "--only", "marlin")
+
+
+def test_the_json_says_what_it_ran_on(tmp_path):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text("#!/bin/sh\necho 'NVIDIA GB10, 12.1, 580.95.05'")
+    smi.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    report = json.loads(blackwheel("smoke", "--json", "--only=serve-awq", env=env, status=2).stdout)
+    assert report["gpus"] == [{"name": "NVIDIA GB10", "capability": "12.1"}]
+    assert report["driver"] == "580.95.05"
+    assert {"blackwheel", "python", "machine"} <= set(report["versions"])
+    assert [each["result"] for each in report["checks"]] == ["skipped"]

@@ -1,11 +1,6 @@
 """Each vLLM patch on the real sdists, and what is wrong without it."""
 
-import functools
-import importlib.util
-import os
 import re
-import runpy
-import shutil
 import subprocess
 import sys
 import types
@@ -129,40 +124,6 @@ def test_marlin_moe_has_a_scratch_slot_for_every_threadblock(vllm, toolchain, tm
         return int(subprocess.check_output(tmp_path / "size"))
 
     assert slots("marlin-moe-scratch") < 188 * 4 <= slots(None)
-
-
-@pytest.mark.parametrize(
-    ("modules", "archs", "is_enough"),
-    [
-        ("serving", ["sm120a", "sm121a"], True),
-        ("core", ["sm120a"], False),
-        ("serving", ["sm90a"], False),
-        ("serving", ["sm120a", "sm86"], False),
-    ],
-)
-def test_the_serving_set_stands_in_for_nvcc(vllm, tmp_path, monkeypatch, modules, archs, is_enough):
-    project = shipped("build_recipes") / "projects/flashinfer-jit-cache"
-    monkeypatch.syspath_prepend(project)
-    mark = runpy.run_path(project / "backend.py")["set_mark"](modules, archs)
-    for name in ("flashinfer", "flashinfer_jit_cache"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "__init__.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    def is_used(without=None):
-        return functions(
-            vllm.patched(without) / "vllm/utils/flashinfer.py",
-            "has_flashinfer(_cubin)?",
-            **{"os": os, "shutil": shutil, "importlib": importlib, "functools": functools},
-            **{"logger": Mock(), "envs": Mock(VLLM_HAS_FLASHINFER_CUBIN=False)},
-            _flashinfer_nvcc_path=lambda: None,
-        )["has_flashinfer"]()
-
-    if mark:
-        (tmp_path / "flashinfer_jit_cache" / mark).touch()
-    assert is_used() == is_enough
-    assert not is_used("flashinfer-without-nvcc")
 
 
 @pytest.mark.parametrize(("gpu", "before", "after"), [(90, 0, 0), (103, 1, 1), (121, 0, 1)])

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-SHARED = ("downloads", "toolchains", "tools", "uv")
+SHARED = ("downloads", "runtimes", "toolchains", "tools", "uv")
 
 
 def make_home(folder: Path, shared_with: Path, shared=SHARED) -> Path:

@@ -62,7 +62,7 @@ def _served(
     with files.scratch_dir() as folder:
         request, out = folder / "request.json", folder / "result.json"
         files.write_json(request, {"kind": kind, "arguments": arguments, "out": str(out)})
-        argv = [python, vllm.PROGRAMS / "__main__.py", "smoke", request]
+        argv: process.Argv = [python, vllm.PROGRAMS / "__main__.py", "smoke", request]
         done = process.capture(argv, env=env | vllm.ONE_PROCESS, timeout=_TIMEOUT if kind else None)
         log = files.new_log(f"smoke-{(kind and name) or 'model'}")
         files.write_atomic(log, done.stdout + done.stderr)

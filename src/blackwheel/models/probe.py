@@ -68,7 +68,7 @@ def _run(python: Path, gpu: Arch, request: dict[str, Any], folder: Path, *, ours
     }
     env = {name: value for name, value in variables.items() if value is not None}
     log = files.new_log("check-model")
-    argv = [python, vllm.PROGRAMS / "__main__.py", "ask", folder / "request.json"]
+    argv: process.Argv = [python, vllm.PROGRAMS / "__main__.py", "ask", folder / "request.json"]
     try:
         process.run(argv, log, f"Starting vLLM with {python}", env=env)
     except RefusedError as error:

@@ -8,7 +8,7 @@ COMPILING = r"(?:The FlashInfer|Building JIT) module (\w+)(?: is not in the jit 
 
 def is_for_12x(module: str) -> bool:
     """Whether the module's name says that other GPUs ask for another one, or for none."""
-    return bool(re.search(r"^xqa_|sm1[02]\d|_12\df?$", module))
+    return bool(re.search(r"^xqa_|sm1[02]\d|_12[01]f?$", module))
 
 
 def short_name(module: str) -> str:

@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class ArgumentError(Exception):
@@ -10,19 +10,19 @@ class ArgumentError(Exception):
 
 
 @functools.cache
-def parser() -> argparse.ArgumentParser:
+def parser() -> Any:
     from vllm.entrypoints.cli.serve import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     def refuse(message: str) -> NoReturn:
         raise ArgumentError(message)
 
-    made = make_arg_parser(FlexibleArgumentParser(prog="vllm serve", add_help=False))
+    made: Any = make_arg_parser(FlexibleArgumentParser(prog="vllm serve", add_help=False))
     made.error = refuse
     return made
 
 
 def engine_arguments(arguments: list[str]) -> argparse.Namespace:
-    parsed = parser().parse_args(arguments)
+    parsed: argparse.Namespace = parser().parse_args(arguments)
     parsed.model = parsed.model_tag
     return parsed

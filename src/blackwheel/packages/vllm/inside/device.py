@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import psutil
 import torch
 import torch._dynamo  # It looks into the functions that are replaced below.
 
@@ -146,6 +147,9 @@ def describe(gpu: Gpu) -> None:
     _stand_in_for_the_driver()
     _describe_to_torch(gpu)
     tensors.install()
+    # A GB10's free memory is the host's.
+    host = psutil.virtual_memory()._replace(total=MEMORY, available=MEMORY)
+    psutil.virtual_memory = _constant(host)
 
     # With no NVML, vLLM's CUDA platform asks torch.
     import vllm.platforms

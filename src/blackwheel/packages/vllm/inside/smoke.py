@@ -49,7 +49,7 @@ def _generate(arguments: list[str], prompts: list[Any], report: dict[str, Any]) 
         if "DeepGemm" in str(report["chosen"]):
             report["compiled"].append("DeepGEMM")
     greedy = SamplingParams(temperature=0, max_tokens=_TOKENS, logprobs=5, ignore_eos=True)
-    outputs = {}
+    outputs: dict[str, Any] = {}
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for number, prompt in enumerate(prompts):
             engine.add_request(str(number), prompt, greedy.clone())

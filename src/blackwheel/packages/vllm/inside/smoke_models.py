@@ -71,7 +71,7 @@ KINDS = {
     "fp8-kv": Kind(0.15, arguments=("--kv-cache-dtype", "fp8")),
     "moe": Kind(0.05, _awq, "float16", _AWQ | {"modules_to_not_convert": ["mlp.gate"]}, True),
     # The reference does not round its activations to four bits.
-    "nvfp4": Kind(0.7, _nvfp4, quantization=_NVFP4 | {"ignore": ["lm_head"]}),
+    "nvfp4": Kind(0.4, _nvfp4, quantization=_NVFP4 | {"ignore": ["lm_head"]}),
 }
 
 

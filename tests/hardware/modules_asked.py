@@ -1,0 +1,91 @@
+"""Holds check-model against the real engine, on a Hopper card that says it is a 12.0.
+
+    blackwheel check-model "MODEL ARGUMENTS" --gpu sm_120 --json > expected.json
+    python tests/hardware/modules_asked.py expected.json MODEL ARGUMENTS
+
+It shares no code with check-model. The weights are random. A module that is installed for the real
+card runs, and the others do nothing, so the tokens mean nothing. Triton is told the truth.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock
+
+os.environ |= {"FLASHINFER_CUDA_ARCH_LIST": "12.0f", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_USE_DEEP_GEMM": "0"}
+
+import torch
+
+real_capability, real_properties = (
+    torch.cuda.get_device_capability,
+    torch.cuda.get_device_properties,
+)
+
+
+class Properties:
+    major, minor = 12, 0
+
+    def __getattr__(self, name):
+        return getattr(real_properties(0), name)
+
+
+def is_deceived():
+    return sys._getframe(2).f_globals.get("__name__", "").startswith(("vllm", "flashinfer"))
+
+
+torch.cuda.get_device_capability = lambda d=None: (12, 0) if is_deceived() else real_capability(d)
+torch.cuda.get_device_properties = lambda d=None: (
+    Properties() if is_deceived() else real_properties(d)
+)
+
+
+def main(expected, arguments):
+    from vllm.platforms import current_platform
+    from vllm.platforms.interface import DeviceCapability
+
+    type(current_platform).get_device_capability = classmethod(
+        lambda cls, device_id=0: DeviceCapability(12, 0)
+    )
+    import flashinfer_jit_cache
+    from flashinfer.jit import core
+    from vllm import EngineArgs, LLMEngine, SamplingParams
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    asked = set()
+
+    def load(spec):
+        asked.add(spec.name)
+        if spec.name == "sampling":  # tokens outside the vocabulary would end the engine
+            return spec.load(Path(flashinfer_jit_cache.get_jit_cache_dir(), "sampling/sampling.so"))
+        module = MagicMock()
+        module.plan.return_value = [0] * 20
+        return module
+
+    core.JitSpecNvcc.build_and_load = load
+    # vLLM's own FP4 quantizer has no code for Hopper.
+    library = torch.library.Library("_C", "IMPL")
+    library.impl("scaled_fp4_quant.out", lambda *_, **__: None, "CUDA", allow_override=True)
+    library.impl("silu_and_mul_nvfp4_quant", lambda *_, **__: None, "CUDA", allow_override=True)
+
+    parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
+    small = "--load-format dummy --skip-tokenizer-init --max-model-len 1024 --max-num-seqs 8"
+    small += " --gpu-memory-utilization 0.2"
+    parsed = parser.parse_args(["--model", *arguments, *small.split()])
+    engine = LLMEngine.from_engine_args(EngineArgs.from_cli_args(parsed))
+    for number, length in enumerate((7, 300)):
+        sampling = SamplingParams(max_tokens=8, top_k=20, top_p=0.9, temperature=0.7 * number)
+        engine.add_request(str(number), {"prompt_token_ids": list(range(3, 3 + length))}, sampling)
+    while engine.has_unfinished_requests():
+        engine.step()
+
+    wanted = {each["name"] for each in json.loads(expected.read_text())["modules"]}
+    print(f"RESULT {arguments}: the engine asked for {len(asked)}, check-model for {len(wanted)}")
+    print("RESULT only the engine:", sorted(asked - wanted), "only ours:", sorted(wanted - asked))
+    sys.stdout.flush()
+    os._exit(asked != wanted)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,146 @@
+"""`check-model`, with the real vLLM on the described GPU."""
+
+import json
+import shlex
+
+import pytest
+
+from blackwheel.cuda.arch import Arch
+from blackwheel.models import probe
+from blackwheel.models.model import read_model
+from support.cli import blackwheel, error_of
+
+FP8_KV = "llama-3.1-8b --kv-cache-dtype fp8"
+INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
+W8A8 = {
+    "targets": ["Linear"],
+    "weights": INT8 | {"strategy": "channel"},
+    "input_activations": INT8 | {"strategy": "token", "dynamic": True},
+}
+
+
+def check(*args, **options):
+    return json.loads(blackwheel("check-model", "--gpu=sm_120", "--json", *args, **options).stdout)
+
+
+def variant(folder, shapes, **changes):
+    folder.mkdir(exist_ok=True)
+    config = json.loads((shapes / "llama-3.1-8b/config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def test_ready_and_what_a_smaller_set_lacks(shapes):
+    report = check(FP8_KV)
+    assert (report["schema"], report["gpu"], report["verdict"]) == (1, "sm_120", "ready")
+    assert report["attention"] == ["FLASHINFER"]
+    assert report["compiles_at_start"] == ["Triton"]
+    assert [each["built"] for each in report["modules"]] == [True] * 3
+
+    text = blackwheel("check-model", FP8_KV, "--gpu=sm_120", "--modules=core", status=1).stdout
+    assert text.startswith("compiles: ")
+    assert text.count("MISSING") == 2
+    plan = blackwheel(*shlex.split(text.splitlines()[-1])[1:], "--plan").stdout
+    assert plan.count("\n  module ") == 3
+
+
+def test_arguments_and_configs(runtime, shapes, tmp_path):
+    def listed(**changes):
+        return str(variant(tmp_path / str(len(list(tmp_path.iterdir()))), shapes, **changes))
+
+    code = variant(tmp_path / "code", shapes, model_type="x", auto_map={"AutoConfig": "own.X"})
+    (code / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    drafts = '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 4}'
+    texts = [
+        f"{FP8_KV} --block-size 32",
+        "qwen3.5-122b-a10b-nvfp4 -tp 4",
+        f"{FP8_KV} --speculative-config '{drafts}'",
+        "qwen3-30b-a3b-gptq --port 8001",
+        "llama-3.1-8b -tp 3",
+        "llama-3.1-8b --kv-cache-dtyp3 fp8",
+        listed(architectures=["NoSuchModel"], model_type="nothing"),
+        listed(hidden_size="large"),
+        str(code),
+    ]
+    answers = probe.ask(runtime("vllm-0.35"), Arch(12, 0), list(map(read_model, texts)))
+    pages, split, drafting, gptq, *refused = answers
+
+    assert any("page_size_32" in name for name in pages.modules)
+    assert any("head_group_ratio_8" in name for name in split.modules)
+    assert split.compilers == ("Triton", "CuTe DSL")
+    assert "the encoders of images and sound" in split.unseen
+    assert {name[-1] for name in drafting.modules if name.startswith("xqa")} == set("1234")
+    assert (gptq.moe, "MarlinLinearKernel" in gptq.linear) == (("MarlinExperts",), True)
+    assert [each.failure.kind for each in refused] == ["input"] * 5
+    assert "divisible" in refused[0].failure.message
+    assert "--kv-cache-dtyp3" in refused[1].failure.message
+    assert "--trust-remote-code" in refused[4].failure.remedy
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "remedy"),
+    [("vllm-0.35", "--linear-backend triton"), ("vllm-0.18", "VLLM_DISABLED_KERNELS=CutlassInt8")],
+)
+def test_int8_fails_with_the_flag_that_helps(shapes, tmp_path, recipe, remedy):
+    quantization = {"quant_method": "compressed-tensors", "format": "int-quantized"}
+    quantization |= {"ignore": ["lm_head"], "config_groups": {"all": W8A8}}
+    model = variant(tmp_path, shapes, quantization_config=quantization)
+    report = check(model / "config.json", "--recipe", recipe, status=1)
+    assert report["verdict"] == "fails"
+    assert "INT8" in report["reason"]
+    assert remedy in report["remedy"]
+
+
+def test_a_server_with_no_system_cuda_asks_no_host(
+    runtime, shapes, no_system_cuda, jit_cache, mirror, home
+):
+    env = no_system_cuda | jit_cache("vllm-0.35", "0.7.6.post1", ["sampling"])
+    env["FLASHINFER_CUBINS_REPOSITORY"] = mirror.url
+    report = check("gpt-oss-20b", "--python", runtime("vllm-0.35").install(), env=env, status=1)
+    assert report["verdict"] == "compiles"
+    assert [each["name"] for each in report["modules"] if each["built"]] == ["sampling"]
+    assert sum(each["name"].startswith("xqa") for each in report["modules"]) == 2
+    assert mirror.requests == []
+    log = max(home.glob("logs/check-model-*"), key=lambda path: path.stat().st_mtime).read_text()
+    assert "Using FlashInfer for top-p" in log
+    assert "download-kernels" not in log
+
+
+def test_with_no_compiler_vllm_takes_its_own_kernels(runtime, shapes, no_system_cuda):
+    env = no_system_cuda | {"CXX": "/nonexistent"}
+    report = check("gpt-oss-20b", "--python", runtime("vllm-0.35").install(), env=env)
+    assert (report["attention"], report["modules"]) == (["TRITON_ATTN"], [])
+    assert any("turns off" in text for text in report["not_seen"])
+
+
+def test_the_older_vllm_uses_just_the_modules_that_are_there(
+    runtime, shapes, no_system_cuda, jit_cache, home
+):
+    env = no_system_cuda | jit_cache(
+        "vllm-0.18", "0.6.6", ["fp4_gemm_cutlass_sm120", "trtllm_utils"]
+    )
+    python = runtime("vllm-0.18").install()
+    report = check("qwen3-235b-a22b-nvfp4", "--python", python, env=env)
+    assert report["attention"] == ["TRITON_ATTN"]
+    assert "FlashInferExperts" not in report["moe"]
+    assert [each["name"] for each in report["modules"]] == [
+        "fp4_gemm_cutlass_sm120",
+        "trtllm_utils",
+    ]
+    log = max(home.glob("logs/check-model-*"), key=lambda path: path.stat().st_mtime).read_text()
+    assert "fused_moe_120" in log
+    assert "blackwheel build --arch 12.0a --recipe vllm-0.18 --model" in log
+    assert check("deepseek-v2.5-awq", "--python", python, env=env)["modules"] == []
+
+
+def test_unusable_calls(shapes, tmp_path):
+    def error(*args):
+        return error_of("check-model", "llama-3.1-8b", *args)
+
+    assert "No module named 'torch'" in error("--gpu=sm_120", "--python=/usr/bin/python3")
+    assert "no `runtime`" in error("--gpu=sm_120", "--recipe=sample")
+    assert "no module set" in error("--gpu=sm_120", "--modules=all")
+    assert "sm_121" in error("--gpu=sm_75")
+    assert "several GPUs" in error("--gpu=sm_120", "--gpu=sm_121")
+    assert "no meaning" in error("--gpu=sm_120", "--python", tmp_path, "--modules=core")
