@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measure import BLACKWHEEL, Cost, Line, measure
 from blackwheel.audit import referee
-from blackwheel.tools import pypi
+from blackwheel.net import pypi
 from blackwheel.wheels import repack
 from blackwheel.wheels.archive import Wheel
 

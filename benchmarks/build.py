@@ -2,19 +2,18 @@
 
 import json
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import BLACKWHEEL, Line, measure
-from blackwheel.build import environment, graph, variables
-from blackwheel.build.history import History
-from blackwheel.build.plan import Plan, Request, make_plan
+from blackwheel.build import graph
+from blackwheel.build.plan import Plan, make_plan
+from blackwheel.build.request import Request
 from blackwheel.recipes import recipe
-from blackwheel.tools import files, machine, process, reaper
-from blackwheel.tools.home import home
+from blackwheel.system import files, machine, process
+from blackwheel.system.home import home
 
 ARCH = os.environ.get("BENCH_ARCH", "12.0a")
 GIB = 2**30
@@ -33,23 +32,20 @@ def _compiled(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _graph(plan: Plan) -> graph.Graph:
-    return graph.read_graph(environment.ninja(plan), plan.packages[0].folder / "ninja-call")
+    return graph.read_graph(plan.environment.ninja, plan.packages[0].folder / "ninja-call")
 
 
 def _touching(plan: Plan, steps: Sequence[graph.Step], folder: Path) -> Path:
-    """The same recipe, with a patch that adds a new line to each of these steps' sources."""
-    package = plan.packages[0]
-    shutil.copytree(package.patches[0].parent, folder / "touched")
-    (folder / "touched/9999-touch.patch").write_text(
+    """A patch that adds a new line to each of these steps' sources."""
+    source = plan.packages[0].backend.source
+    (folder / "touch.patch").write_text(
         "".join(
             f"--- a/{name}\n+++ b/{name}\n@@ -0,0 +1 @@\n+static_assert({time.time_ns()} > 0);\n"
             for step in steps
-            for name in [(step.folder / step.source).resolve().relative_to(package.source)]
+            for name in [(step.folder / step.source).resolve().relative_to(source)]
         )
     )
-    text = plan.path.read_text().replace(f'"{package.package.patches}"', '"touched"')
-    (folder / plan.path.name).write_text(text)
-    return folder / plan.path.name
+    return folder / "touch.patch"
 
 
 def rebuild(folder: Path) -> Iterator[Line]:
@@ -67,7 +63,7 @@ def rebuild(folder: Path) -> Iterator[Line]:
     yield f"the {len(after)} wheels are the same: {before == after}", before == after
 
     step = next(each for each in _graph(plan).steps if each.source.endswith("/cuda_view.cu"))
-    patched = _build(folder, "--only", "vllm", "--recipe", _touching(plan, [step], folder))
+    patched = _build(folder, "--only", "vllm", "--patch", _touching(plan, [step], folder))
     names = [each["name"] for each in _compiled(patched)]
     yield f"one line changed: {names} compiled, {patched['wall']:.0f} s", names == [step.name]
 
@@ -77,24 +73,24 @@ def memory(folder: Path) -> Iterator[Line]:
     if machine.free_memory() > LIMIT:
         raise SystemExit("Run this under `systemd-run --user --scope -p MemoryMax=12G`.")
     plan = make_plan(Request(arch=ARCH, recipe=recipe.DEFAULTS[0]))
-    history, whole = History(plan), _graph(plan)
+    history, whole = plan.packages[0].compile.history, _graph(plan)
     largest = sorted(whole.steps, key=lambda s: history.guess(f"vllm/{s.name}", s.is_cuda)[1])[-5:]
     changed = _touching(plan, largest, folder)
-    record = _build(folder, "--only", "vllm", "--jobs", "8", "--recipe", changed)
+    record = _build(folder, "--only", "vllm", "--jobs", "8", "--patch", changed)
     ours, peak = _compiled(record), record["peak_memory"]
     facts = f"{len(ours)} files, {sum(each['retries'] for each in ours)} retries"
     yield f"--jobs 8: {facts}, peak {peak / GIB:.1f} GiB", len(ours) == 5 and peak < LIMIT
 
     for step in largest:
         (step.folder / step.output).unlink()
-    env = variables.environment(plan, plan.packages[0]) | {"CCACHE_DISABLE": "1"}
+    env = plan.packages[0].backend.variables.all | {"CCACHE_DISABLE": "1"}
     argv = [*whole.ninja, "-j8", *(step.output for step in largest)]
     log, peak = folder / "ninja.log", 0
     with log.open("wb") as stream:
         ninja = process.start(argv, stream, env=env)
         try:
             while ninja.poll() is None and "Killed" not in log.read_text():
-                peak = max(peak, sum(size for *_, size in reaper.members({ninja.pid})))
+                peak = max(peak, LIMIT - machine.free_memory())
                 time.sleep(0.5)
         finally:
             process.stop(ninja)

@@ -11,10 +11,11 @@ from pathlib import Path
 from benchmarks.measure import BLACKWHEEL, Line, measure
 from blackwheel.audit import referee
 from blackwheel.cuda.arch import Arch
+from blackwheel.net import programs, pypi
 from blackwheel.retarget import command
 from blackwheel.retarget.wheel import Settings
-from blackwheel.tools import machine, programs, pypi
-from blackwheel.tools.home import home
+from blackwheel.system import machine
+from blackwheel.system.home import home
 from blackwheel.wheels import repack
 from blackwheel.wheels.archive import Wheel
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.measure import BLACKWHEEL, Line, measure
-from blackwheel.tools.files import sha256_file
+from blackwheel.system.files import sha256_file
 
 CLIENTS, MEGABYTES, TREE = 20, 500, "cu130/sm120"
 

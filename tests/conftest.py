@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from blackwheel.build.plan import Request, make_plan
-from blackwheel.tools import conda
-from blackwheel.tools.home import home as blackwheel_home
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
+from blackwheel.net import conda
+from blackwheel.system.home import home as blackwheel_home
 from support.homes import make_home
 from support.nvcc import Nvcc
 from support.server import serving

@@ -22,6 +22,10 @@ class InputError(BlackwheelError):
     status = 2
 
 
+class UnreachableError(InputError):
+    """A download failed."""
+
+
 class DamagedError(InputError):
     """Bytes that do not hold what they claim to."""
 

@@ -2,11 +2,12 @@
 
 import shutil
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from blackwheel.build import manylinux
+from blackwheel.build import abi3, manylinux
 from blackwheel.errors import RefusedError
 from support.builds import build, last_record, published, sample_copy
 from support.nvcc import named
@@ -57,11 +58,59 @@ def test_parts_from_upstreams_wheel(nvcc, tmp_path, mirror):
     assert last_record()["packages"]["blackwheel-sample"]["lacking"] == ["demo::theirs"]
 
 
+def library(toolchain, folder, name, code, *flags):
+    (folder / "code.cpp").write_text(code)
+    compiler = [toolchain.gnu("g++"), "-shared", "-fPIC", "code.cpp", "-o", name, "-L.", *flags]
+    subprocess.run(compiler, cwd=folder, check=True)
+    return {name: folder / name}
+
+
 def test_a_library_that_needs_a_newer_system_is_refused(toolchain, tmp_path):
-    (tmp_path / "a.cpp").write_text("#include <iostream>\nvoid f() { std::cout << 1; }")
-    compiler = [toolchain.gnu("g++"), "-shared", "-fPIC", "a.cpp", "-o", "a.so"]
-    subprocess.run(compiler, cwd=tmp_path, check=True)
+    code = "#include <iostream>\nvoid f() { std::cout << 1; }"
     with pytest.raises(RefusedError, match=r"needs GLIBCXX_3\.4\.32"):
-        manylinux.check_symbols("a.so", tmp_path / "a.so")
-    subprocess.run([*compiler, "-static-libstdc++"], cwd=tmp_path, check=True)
-    manylinux.check_symbols("a.so", tmp_path / "a.so")
+        manylinux.platform_tag(library(toolchain, tmp_path, "a.so", code), (), "x86_64", ())
+    static = library(toolchain, tmp_path, "a.so", code, "-static-libstdc++")
+    assert manylinux.platform_tag(static, (), "x86_64", ()) == "manylinux_2_28_x86_64"
+
+
+def test_a_library_that_needs_a_private_one(toolchain, tmp_path):
+    def needing(name):
+        library(toolchain, tmp_path, f"lib{name}.so", "int g() { return 1; }")
+        flags = (f"-l{name}", "-Wl,-rpath,/opt/private")
+        return library(toolchain, tmp_path, "a.so", "int g(); int f() { return g(); }", *flags)
+
+    def tag(libraries, members=(), allowed=()):
+        return manylinux.platform_tag(libraries, members, "x86_64", allowed)
+
+    assert (
+        tag(needing("torch_cuda"))
+        == tag(needing("private"), ["x/libprivate.so"])
+        == ("manylinux_2_28_x86_64")
+    )
+    with pytest.raises(
+        RefusedError, match=r"a\.so needs libprivate\.so, which is not in the wheel"
+    ):
+        tag(needing("private"))
+    assert tag(needing("private"), allowed=("libprivate.*",)) == "linux_x86_64"
+    patchelf = toolchain.program("patchelf")
+    manylinux.clean_search_path(tmp_path / "a.so", patchelf, tmp_path / "log", keep_system=True)
+    assert (
+        subprocess.check_output([patchelf, "--print-rpath", tmp_path / "a.so"]) == b"/opt/private\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol", "said"),
+    [
+        ("a.abi3.so", "PyLong_FromLong", None),
+        ("a.abi3.so", "_PyObject_MakeTpCall", "lacks: _PyObject_MakeTpCall"),
+        ("a.so", "PyLong_AsInt", "lacks: PyLong_AsInt"),  # stable only from 3.13
+        ("a.cpython-311-x86_64-linux-gnu.so", "PyLong_FromLong", "named for one Python"),
+    ],
+)
+def test_an_abi3_tag_must_be_true(toolchain, tmp_path, name, symbol, said):
+    code = f'extern "C" int {symbol}(); int f() {{ return {symbol}(); }}'
+    made = library(toolchain, tmp_path, name, code)
+    abi3.check(made, "cp311-cp311")
+    with pytest.raises(RefusedError, match=said) if said else nullcontext():
+        abi3.check(made, "cp311-abi3")

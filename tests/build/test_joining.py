@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from blackwheel.tools.home import shipped
+from blackwheel.system.home import shipped
 
 JOINING = shipped("build_recipes") / "projects/flashinfer-jit-cache/joining.py"
 joined = runpy.run_path(JOINING)["joined"]

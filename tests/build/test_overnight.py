@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from blackwheel.tools.files import sha256_file
+from blackwheel.system.files import sha256_file
 from support.builds import at_stage, build, compiled, last_record, published, sample_copy
 from support.cli import blackwheel, error_of
 from support.homes import make_home

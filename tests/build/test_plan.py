@@ -1,16 +1,17 @@
 import pytest
 
-from blackwheel.build import graph
-from blackwheel.build.plan import Request, make_plan
+from blackwheel.build import images
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
 from blackwheel.cuda import fatbin
 from blackwheel.cuda.window import Window
-from blackwheel.errors import InputError
-from blackwheel.tools import machine
+from blackwheel.errors import InputError, RefusedError
+from blackwheel.system import machine
 from support.builds import sample_copy
 from support.cli import blackwheel, error_of
 
 
-def test_plan_prints_pins_patches_and_variables_and_builds_nothing(empty_home):
+def test_plan_prints_pins_patches_and_variables_and_builds_nothing(home):
     text = blackwheel("build", "--plan", env={"MAX_JOBS": "7"}).stdout
     for part in (
         "vllm 0.35.0+cu130.sm120a",
@@ -21,7 +22,7 @@ def test_plan_prints_pins_patches_and_variables_and_builds_nothing(empty_home):
         "MAX_JOBS=7\n",
     ):
         assert part in text
-    assert not empty_home.exists()
+    assert not (home / "work/vllm-0.35").exists()
     assert "MAX_JOBS=3\n" in blackwheel("build", "--plan", "--jobs=3", env={"MAX_JOBS": "7"}).stdout
 
 
@@ -29,7 +30,7 @@ def test_plan_prints_pins_patches_and_variables_and_builds_nothing(empty_home):
 def test_jobs_follow_cores_and_memory(monkeypatch, cores, gib, jobs):
     monkeypatch.setattr(machine, "cores", lambda: cores)
     monkeypatch.setattr(machine, "free_memory", lambda: int(gib * 2**30))
-    assert make_plan(Request()).jobs == jobs
+    assert make_plan(Request()).limits.jobs == jobs
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def test_the_default_module_set_is_serving(recipe):
 
 def test_an_optional_patch_is_off_unless_named():
     def patches(**request):
-        return [patch.stem for patch in make_plan(Request(**request)).packages[0].patches]
+        return [patch.stem for patch in make_plan(Request(**request)).packages[0].patching.patches]
 
     name = "mamba2-family-12"
     assert patches(with_patches=[name]) == [*patches(), f"0001-{name}"]
@@ -119,11 +120,18 @@ def test_a_build_that_cannot_work_is_refused_at_planning(args, said):
         "",
         "-arch=sm_90",
         "-arch compute_80",
+        "-arch=all",
+        "--gpu-architecture all-major",
         "--gpu-architecture=compute_80 --gpu-code=sm_86,compute_80",
         "-gencode arch=compute_120a,code=sm_120a --generate-code=arch=compute_80,code=[sm_80,compute_80]",  # noqa: E501
     ],
 )
-def test_the_prediction_is_what_nvcc_makes(nvcc, flags):
+def test_the_prediction_is_what_nvcc_makes(nvcc, toolchain, flags):
     (unit,) = fatbin.read_units(Window.of(nvcc.fatbin(flags=flags.split()).read_bytes()))
-    predicted = graph.predicted_images(flags.split(), (13, 0), (9, 0))
+    predicted = images.predicted([str(toolchain.program("nvcc")), *flags.split()], (13, 0), (9, 0))
     assert sorted(map(str, predicted)) == sorted(map(str, unit.images))
+
+
+def test_the_builder_s_own_gpu_is_no_target():
+    with pytest.raises(RefusedError, match="-arch=native to nvcc, which means the GPU of"):
+        images.predicted(["nvcc", "-arch=native"], (13, 0), (9, 0))

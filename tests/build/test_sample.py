@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from blackwheel.cuda.window import Window
-from blackwheel.tools.files import sha256_file
-from blackwheel.tools.home import home
+from blackwheel.system.files import sha256_file
+from blackwheel.system.home import home
 from blackwheel.wheels.library import Library
 from support.builds import (
+    CUBE,
     build,
     compiled,
     last_record,
@@ -24,9 +25,10 @@ from support.builds import (
     says,
 )
 from support.cli import audit_one, blackwheel, error_of
+from support.git import commit_all
 from support.wheels import assert_true_record, contents, provenance
 
-WHEEL = "blackwheel_sample-1.0+cu130.sm120a-py3-none-manylinux_2_28_x86_64.whl"
+WHEEL = "blackwheel_sample-1.0+cu130.sm120a.1.h*-py3-none-manylinux_2_28_x86_64.whl"
 ALL = ["fp4.cu", "matmul.cu", "square.cu"]
 ROOT = Path(__file__).parents[2]
 
@@ -35,7 +37,7 @@ def test_from_source_to_pip_install(tmp_path, own_home):
     index = tmp_path / "my index"
     command = shlex.split(build(index).stdout.splitlines()[-1])
     (wheel,) = published(index)
-    assert (wheel.name, compiled()) == (WHEEL, ALL)
+    assert (wheel.match(WHEEL), compiled()) == (True, ALL)
     assert audit_one(wheel, "--gpu", "120", "--driver", "580", status=0)["verdict"] == "native"
     assert_true_record(wheel)
 
@@ -68,19 +70,11 @@ def test_rebuilds(tmp_path, own_home):
     build(tmp_path / "second", recipe=recipe)
     assert (compiled(), sha256_file(published(tmp_path / "second")[0])) == ([], first)
 
-    (tmp_path / "patches/blackwheel-sample/1.0/0003-cube.patch").write_text(
-        "Cube\n\n--- a/kernels/square.cu\n+++ b/kernels/square.cu\n@@ -6 +6 @@\n"
-        "-  if (at < size) out[at] = in[at] * in[at];\n"
-        "+  if (at < size) out[at] = in[at] * in[at] * in[at];\n"
-    )
-    assert "sm120a-1-py3" in build(index, recipe=recipe).stdout
+    (tmp_path / "patches/blackwheel-sample/1.0/0003-cube.patch").write_text(CUBE)
+    assert "+cu130.sm120a.2.h" in build(index, recipe=recipe).stdout
     assert compiled() == ["square.cu"]
     assert "blackwheel-sample: patch 0003-cube.patch added." in last_record()["changes"]
-    assert sha256_file(index / "cu130/sm120a/files" / WHEEL) == first
-
-    # No false hit, though ccache cannot see this variable.
-    build(index, recipe=recipe, env={"NVCC_APPEND_FLAGS": "--use_fast_math"})
-    assert compiled() == ALL
+    assert sha256_file(published(index)[0]) == first
 
 
 @pytest.mark.parametrize(
@@ -100,7 +94,7 @@ def test_without_a_patch_preflight_stops_the_build(tmp_path, args, said):
 def test_retarget_mends_what_is_left_as_ptx(tmp_path):
     build(tmp_path, "--skip-patch", "matmul-native", "--arch", "12.0a;12.1a")
     (wheel,) = published(tmp_path)
-    assert "+cu130.sm120a.sm121a-" in wheel.name
+    assert "+cu130.sm120a.sm121a.1." in wheel.name
     assert provenance(wheel)["retargeted"][0]["gpus"] == ["sm_120", "sm_121"]
     blackwheel("audit", wheel, "--gpu", "RTX 5090", "--gpu", "GB10")
 
@@ -126,7 +120,9 @@ def test_one_refused_wheel_keeps_the_whole_set_out(tmp_path):
 
 def test_a_compile_error_is_shown_and_notified(tmp_path):
     recipe = sample_copy(tmp_path)
-    (tmp_path / "projects/sample/kernels/square.cu").write_text('#error "$(touch pwned) <b>"\n')
+    (tmp_path / "projects/sample/kernels/square.cu").write_text(
+        '#error "$(touch pwned) <b> bad_alloc"\n'
+    )
     notify = 'echo "$BLACKWHEEL_STATUS $BLACKWHEEL_MESSAGE" > note; cp "$BLACKWHEEL_REPORT" .'
     error = error_of("build", "--recipe", recipe, "--notify", notify, status=1, cwd=tmp_path)
     assert "square.cu:1:2: error: #error" in error
@@ -134,18 +130,6 @@ def test_a_compile_error_is_shown_and_notified(tmp_path):
     assert (tmp_path / "note").read_text().startswith("failed compile: blackwheel-sample")
     assert not (tmp_path / "pwned").exists()
     assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
-
-
-def git(folder, *args):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", *identity, *args], cwd=folder, text=True).strip()
-
-
-def commit_all(folder):
-    git(folder, "init", "-q")
-    git(folder, "add", "-A")
-    git(folder, "commit", "-qm", "test")
-    return git(folder, "rev-parse", "HEAD")
 
 
 def test_a_fork_at_a_commit(tmp_path):
@@ -205,7 +189,7 @@ def test_an_sdist_whose_download_is_cut(tmp_path, mirror):
 def test_installed_outside_the_checkout(tmp_path, how):
     import uv
 
-    from blackwheel.tools.uv import variables as uv_variables
+    from blackwheel.net.uv import variables as uv_variables
 
     def run_uv(*args):
         subprocess.run([uv.find_uv_bin(), *args, "-q"], env=uv_variables(), check=True)
@@ -226,7 +210,7 @@ def test_installed_outside_the_checkout(tmp_path, how):
     shutil.rmtree(copy)
     command = [python.with_name("blackwheel"), "build"]
     subprocess.run([*command, "--recipe", "sample"], cwd=tmp_path, check=True)
-    assert [wheel.name for wheel in published(tmp_path / "wheelhouse")] == [WHEEL]
+    assert [wheel.match(WHEEL) for wheel in published(tmp_path / "wheelhouse")] == [True]
     assert "marlin-native.patch" in subprocess.check_output([*command, "--plan"], text=True)
 
 

@@ -5,8 +5,8 @@ import platform
 
 import pytest
 
-from blackwheel.build import variables
-from blackwheel.build.plan import Request, make_plan
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
 from blackwheel.errors import InputError
 from support.builds import build, compiled, published
 from support.programs import need
@@ -54,13 +54,13 @@ def test_an_arm_host_takes_the_system_s_cuda_and_the_arm_wheel(programs, toolcha
     plan = make_plan(Request(arch="12.1a"))
     assert plan.toolchain.is_system
     assert {pin.subdir for pin in plan.toolchain.lock.packages} == {"linux-aarch64", "noarch"}
-    assert plan.packages[0].upstream_sha256.startswith("c83a6cbd")
-    assert variables.deciding(plan, plan.packages[0])["CUDA_HOME"] == str(toolchain.prefix)
+    assert plan.packages[0].patching.fetch.upstream.sha256.startswith("c83a6cbd")
+    assert plan.packages[0].backend.variables.deciding["CUDA_HOME"] == str(toolchain.prefix)
 
 
 def test_another_host_is_refused(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "ppc64le")
-    assert "no build on Linux on ppc64le" in refusal()
+    assert "no build on ppc64le" in refusal()
 
 
 def test_a_toolkit_of_another_major_version(programs):

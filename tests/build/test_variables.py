@@ -2,8 +2,8 @@
 
 import subprocess
 
-from blackwheel.build import variables
-from blackwheel.build.plan import Request, make_plan
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
 
 HEAP = """#include <stdio.h>
 #include <stdlib.h>
@@ -26,5 +26,5 @@ def test_a_compiler_s_heap_grows_in_large_steps(toolchain, tmp_path):
         return int(subprocess.check_output([program], env=env))
 
     assert mib({}) <= 1
-    assert mib(variables.environment(plan, plan.packages[0])) >= 64
-    assert "GLIBC_TUNABLES" not in variables.deciding(plan, plan.packages[0])
+    assert mib(plan.packages[0].backend.variables.all) >= 64
+    assert "GLIBC_TUNABLES" not in plan.packages[0].backend.variables.deciding

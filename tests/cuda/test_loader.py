@@ -8,7 +8,7 @@ from blackwheel.cuda import fatbin, loader
 from blackwheel.cuda.arch import parse_arch, parse_gpu
 from blackwheel.cuda.driver import parse_driver
 from blackwheel.cuda.window import Window
-from blackwheel.tools import pypi
+from blackwheel.net import pypi
 from support.nvcc import KERNEL, gencode
 
 NVCC_13_2 = {

@@ -24,7 +24,7 @@ def main(folder):
         shutil.copy(Path(__file__).with_name(f"{name}.patch"), folder / name / "9999-hopper.patch")
         package["patches"] = name
 
-    policy = tomlkit.parse((ROOT / "src/blackwheel/audit/policies/vllm.toml").read_text())
+    policy = tomlkit.parse((ROOT / "src/blackwheel/packages/vllm/policy.toml").read_text())
     policy["groups"] = [group for group in policy["groups"] if group["gpus"] != "==9.0"]
     (folder / "policy.toml").write_text(tomlkit.dumps(policy))
 

@@ -1,10 +1,8 @@
 import pytest
 
-from blackwheel.audit import gate
-from blackwheel.cuda.arch import Arch
 from blackwheel.index.publish import publish
 from blackwheel.index.tree import Tree
-from support.wheels import make_wheel
+from support.wheels import admitted, make_wheel
 
 
 @pytest.fixture
@@ -24,7 +22,6 @@ def release(tree, tmp_path):
             )
             for name in ("bwtest_a", "bwtest_b")
         ]
-        admitted = gate.admit_wheels(paths, [Arch(12, 0)], None, False, True)
-        return publish(tree, admitted, rebuilt=True)
+        return publish(tree, admitted(paths), rebuilt=True)
 
     return run

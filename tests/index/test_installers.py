@@ -72,7 +72,7 @@ def test_ours_wins_and_a_yank_gives_the_set_before(tmp_path, tree, release, mirr
             yield from ((target / f"bwtest_{letter}.py").read_text()[8:] for letter in "ab")
 
     release(1)
-    release(2)  # the same version again, so it gets a build tag
+    release(2)
     release(3, "1.1+cu130.sm120")
     with served(how, tree, tmp_path) as url:
         for expected in "321":
@@ -85,7 +85,12 @@ def test_the_server(tmp_path, tree, release):
     name = tree.read().current.files[0]
     (tmp_path / "secret").write_text("secret")
     tree.file("unlisted.whl").write_text("secret")
+    (tree.root / "cu130/damaged/.states/2").mkdir(parents=True)
     with served("serve", tree, tmp_path) as url:
+        front = requests.get(url).text
+        assert name in front
+        assert "missing or damaged" in front
+        assert "bwtest-a==" in requests.get(f"{url}/{tree.name}/requirements-other.txt").text
         base = f"{url}/{tree.name}"
         accept = {"Accept": "text/html;q=0.1, application/vnd.pypi.simple.v1+json"}
         page = requests.get(f"{base}/simple/BWtest_A/", headers=accept)

@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from blackwheel.audit import gate
 from blackwheel.cuda.arch import Arch
@@ -48,14 +50,15 @@ def test_the_gate_and_its_flags(nvcc, tmp_path, tree):
     assert tree.read().current.number == 2
 
 
-def test_build_tags(tree, release):
-    def builds(night):
-        current, is_new = release(night)
-        return [tree.read().files[name].build for name in current.files], is_new
+def test_other_content_is_another_version(tree, release):
+    def build(night):
+        done = release(night)
+        return tree.read().files[done.names[0]].version, done.is_new
 
-    assert [builds(night) for night in (1, 1, 2, 2, 1)] == [
-        *(([0, 0], True), ([0, 0], False), ([1, 1], True), ([1, 1], False), ([2, 2], True))
-    ]
+    (first, second, again), news = zip(*map(build, (1, 2, 1)), strict=True)
+    assert re.fullmatch(r"1\.0\+cu130\.sm120\.1\.h[0-9a-f]{8}", first)
+    assert Version(second) > Version(first) == Version(again)
+    assert (news, build(1)) == ((True,) * 3, (first, False))
 
 
 def test_yank_unyank_and_prune(tree, release):
@@ -63,7 +66,7 @@ def test_yank_unyank_and_prune(tree, release):
         release(night, f"1.{night}")
     requirements = tree.path / "requirements.txt"
     index(tree, "yank", "--reason", "slow")
-    assert "bwtest-a==1.2\nbwtest-b==1.2\n" in requirements.read_text()
+    assert re.findall(r"==(.*)\+", requirements.read_text()) == ["1.2", "1.2"]
     with pytest.raises(RefusedError, match=r"was yanked \(slow\)"):
         release(3, "1.3")
 
@@ -71,13 +74,13 @@ def test_yank_unyank_and_prune(tree, release):
     assert len(list(tree.file("").glob("*.whl"))) == 6
     index(tree, "prune", input="y\n")
     assert sorted(path.name[9:12] for path in tree.file("").glob("*a-*.whl")) == ["1.2", "1.3"]
-    index(tree, "unyank", "bwtest_b-1.3-py3-none-any.whl")
-    assert "bwtest-a==1.3\nbwtest-b==1.3\n" in requirements.read_text()
+    index(tree, "unyank", next(tree.file("").glob("bwtest_b-1.3*.whl")))
+    assert re.findall(r"==(.*)\+", requirements.read_text()) == ["1.3", "1.3"]
     assert "whole: 4 wheels" in index(tree, "verify")
 
 
 def test_verify_finds_what_is_missing_or_changed(tree, release):
-    first, second = map(tree.file, release(1)[0].files)
+    first, second = map(tree.file, release(1).names)
     first.unlink()
     second.write_bytes(second.read_bytes()[:-1] + b"x")
     (tree.path / "requirements.txt").write_text("")
@@ -89,7 +92,7 @@ def test_verify_finds_what_is_missing_or_changed(tree, release):
 def test_a_lost_or_newer_manifest_is_never_overwritten(tree, release):
     release(1)
     release(2)
-    (tree.path / ".current/manifest.json").write_text('{"format": 2}')
+    (tree.path / ".current/manifest.json").write_text('{"format": 3}')
     assert "Upgrade Blackwheel" in error_of("index", "yank", "--index", tree.root)
     (tree.path / ".current").unlink()
     with pytest.raises(Exception, match="missing or damaged"):
@@ -141,8 +144,9 @@ for step in itertools.count():
     if before or (tree.path / ".current").exists():
         assert admin.verify(tree.root, None)[1] == []
     current = tree.read().current
-    assert current == before or all("-2.0-" in name for name in current.files)
-    assert all("-2.0-" in name for name in publish(tree, admitted, rebuilt=True)[0].files)
+    assert current == before or all("-2.0+" in name for name in current.files)
+    assert all("-2.0+" in name for name in publish(tree, admitted, rebuilt=True).names)
+    assert len(list(tree.file("").glob("*.whl"))) == len(tree.read().files)
     assert admin.verify(tree.root, None)[1] == []
     if status == 0:
         break
@@ -220,10 +224,32 @@ def test_sync(tmp_path, tree, release, destination):
     assert copy.read() == tree.read()
     assert len(list(copy.file("").glob("*.whl"))) == 2
 
+    index(copy, "yank")
+    assert "would undo that" in error_of(
+        "index", "sync", destination, "--index", tree.root, status=1
+    )
+    index(tree, "yank")
+    index(tree, "unyank")
+    index(tree, "sync", destination)
+    assert copy.read().current.number == 2
+
     theirs = make_wheel(tmp_path, {}, "theirs")
     publish(copy, gate.admit_wheels([theirs], [Arch(12, 0)], None, False, True))
     assert "would lose it" in error_of("index", "sync", destination, "--index", tree.root, status=1)
     assert copy.file(theirs.name).exists()
+
+
+def test_sync_from_a_read_only_index(tmp_path, tree, release):
+    release(1)
+    view = tmp_path / "view"
+    view.mkdir()
+    if subprocess.run(["mount", "--bind", "-o", "ro", tree.root, view]).returncode:
+        pytest.skip("a read-only mount needs root")
+    try:
+        blackwheel("index", "sync", tmp_path / "copy", "--index", view)
+    finally:
+        subprocess.run(["umount", "--lazy", view], check=True)
+    assert admin.verify(tmp_path / "copy", None) == (2, [])
 
 
 def test_a_wheel_that_an_older_one_would_hide_is_refused(tree, tmp_path):

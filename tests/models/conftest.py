@@ -9,8 +9,8 @@ import pytest
 from blackwheel.models.runtime import runtime_of
 from blackwheel.recipes import patchset
 from blackwheel.recipes.recipe import Recipe, find_recipe
-from blackwheel.tools import config
-from blackwheel.tools.home import shipped
+from blackwheel.system import config
+from blackwheel.system.home import shipped
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def runtime():
     def of(name):
         path = find_recipe(name)
         recipe = config.load(path, Recipe)
-        return runtime_of(path, recipe, patchset.choose(path, recipe, (), ()))
+        return runtime_of(path, recipe, patchset.choose(path, recipe))
 
     return of
 

@@ -5,15 +5,12 @@ import shutil
 
 import pytest
 
-from blackwheel.audit import gate
-from blackwheel.build import assemble
-from blackwheel.build.plan import Request, make_plan
-from blackwheel.cuda.arch import Arch
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
 from blackwheel.index.publish import publish
-from blackwheel.index.tree import Tree
 from blackwheel.recipes.recipe import find_recipe
 from support.cli import blackwheel, error_of
-from support.wheels import make_wheel
+from support.wheels import admitted, make_wheel
 
 AWQ, MLA = "qwen2.5-72b-awq --kv-cache-dtype fp8", "deepseek-v2.5-awq"
 
@@ -26,10 +23,9 @@ def build(tmp_path, shapes):
         plan = make_plan(Request(index=tmp_path / "index", **request))
         cache = plan.packages[-1]
         info = f"flashinfer_jit_cache-{cache.version}.dist-info/blackwheel.json"
-        members = {info: json.dumps(assemble.inputs(plan, cache))}
+        members = {info: json.dumps(cache.assemble.provenance.as_json())}
         wheel = make_wheel(tmp_path, members, cache.name, cache.version, "py3-none-any")
-        admitted = gate.admit_wheels([wheel], [Arch(12, 0)], None, False, True)
-        publish(Tree(tmp_path / "index", plan.tree), admitted, rebuilt=True)
+        publish(plan.tree, admitted([wheel]), plan.stack, rebuilt=True)
         return {module.name or module.call for module in cache.modules}
 
     return run

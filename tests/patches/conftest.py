@@ -10,9 +10,8 @@ import jinja2
 import markupsafe
 import pytest
 
-from blackwheel.build import environment, fetch, variables
-from blackwheel.build.plan import Request, make_plan
-from blackwheel.recipes import patch
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
 
 # vLLM's CMake asks only this of torch, whose CUDA build is several GB.
 TORCH_CONFIG = r"""
@@ -38,8 +37,9 @@ class Source:
         (self.plan,) = (each for each in plan.packages if each.name == name)
         self.is_old = recipe == "vllm-0.18"
         self.root = folder / "src"
-        fetch.lay_out(fetch.source(self.plan), self.root)
-        text = "".join(path.read_text() for path in self.plan.patches)
+        self.patches = self.plan.patching.patches
+        self.plan.patching.fetch.source.lay_out(self.root)
+        text = "".join(patch.text for patch in self.patches)
         paths = [self.root / name for name in re.findall(r"(?m)^\+\+\+ b/(.*)", text)]
         self.originals = {path: path.read_bytes() if path.exists() else None for path in paths}
 
@@ -48,10 +48,10 @@ class Source:
             path.unlink(missing_ok=True)
             if data is not None:
                 path.write_bytes(data)
-        chosen = [path for path in self.plan.patches if path.stem[5:] != without]
-        assert len(chosen) == len(self.plan.patches) - bool(without)
-        for path in chosen:
-            patch.apply(path, self.root)
+        chosen = [patch for patch in self.patches if patch.stem[5:] != without]
+        assert len(chosen) == len(self.patches) - bool(without)
+        for patch in chosen:
+            patch.apply(self.root)
         return self.root
 
 
@@ -79,7 +79,7 @@ def configure(vllm, tmp_path_factory):
     """Runs vLLM's own CMakeLists.txt, and gives the images that each file would get."""
     folder = tmp_path_factory.mktemp("cmake")
     plan = make_plan(Request(recipe="sample"))
-    environment.install(plan, folder / "log")
+    plan.environment.run(folder / "log")
     (folder / "torch/utils").mkdir(parents=True)
     (folder / "torch/__init__.py").write_text("from . import utils")
     (folder / "torch/utils/__init__.py").write_text(f"cmake_prefix_path = {str(folder)!r}")
@@ -91,7 +91,7 @@ def configure(vllm, tmp_path_factory):
     def run(archs, without=None):
         root = vllm.patched(without)
         (root / "third_party/cutlass/include").mkdir(parents=True, exist_ok=True)  # as seeded
-        env = variables.environment(plan, plan.packages[0]) | {
+        env = plan.packages[0].backend.variables.all | {
             "TORCH_CUDA_ARCH_LIST": archs,
             "PYTHONPATH": str(folder),
             "VLLM_SKIP_EXTERNALS": "1",

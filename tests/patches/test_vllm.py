@@ -8,9 +8,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from blackwheel.build import graph
-from blackwheel.recipes import patch
-from blackwheel.tools.home import shipped
+from blackwheel.build.images import predicted
+from blackwheel.recipes.patch import Patch
+from blackwheel.system.home import shipped
 from support.sources import functions
 
 only_old = pytest.mark.parametrize("recipe", ["vllm-0.18"], indirect=True)
@@ -20,8 +20,7 @@ def images(commands, pattern):
     assert isinstance(commands, dict), commands
     found = (command for name, command in commands.items() if re.search(pattern, name))
     return {
-        " ".join(sorted(map(str, graph.predicted_images(command.split(), (13, 0), (9, 0)))))
-        for command in found
+        " ".join(sorted(map(str, predicted(command.split(), (13, 0), (9, 0))))) for command in found
     }
 
 
@@ -30,7 +29,7 @@ def test_every_patch_says_why_it_exists():
     assert len(paths) >= 10
     for path in paths:
         title, _, reason = path.read_text().partition("\n--- ")[0].partition("\n\n")
-        assert title == patch.summary(path)
+        assert title == Patch.read(path).summary
         assert len(reason.split()) > 15
 
 

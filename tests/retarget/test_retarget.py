@@ -5,9 +5,12 @@ import sys
 import pytest
 
 from blackwheel.cuda import elf, fatbin
+from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.window import Window
+from blackwheel.net import programs
+from blackwheel.retarget import ptxas
 from blackwheel.retarget.ptxas import UnfitError, checked_options
-from blackwheel.tools.files import sha256_file
+from blackwheel.system.files import sha256_file
 from support.cli import audit_one, blackwheel, error_of
 from support.nvcc import named
 from support.wheels import assert_true_record, contents, make_wheel
@@ -204,6 +207,22 @@ def test_the_input_is_never_overwritten(nvcc):
 def test_publishing_the_result(nvcc, tmp_path):
     source = make_wheel(tmp_path, {"demo/a.so": nvcc.library("compute_80")})
     _, said = retarget(source, tmp_path / "out", "--index", tmp_path / "index")
-    requirements = tmp_path / "index/cu130/sm120/requirements.txt"
+    requirements = tmp_path / "index/cu130/sm120/requirements-other.txt"
     assert said.endswith(f"-r {requirements}\n")
-    assert "demo==1.0+cu130.sm120\n" in requirements.read_text()
+    assert "demo==1.0+cu130.sm120.1.h" in requirements.read_text()
+
+
+@pytest.mark.parametrize("change", ["encoder", "ptxas"])
+def test_a_cached_image_is_for_one_encoder_and_one_ptxas(nvcc, monkeypatch, change):
+    (unit,) = fatbin.read_units(Window.of(nvcc.fatbin("compute_80").read_bytes()))
+
+    def key():
+        return ptxas.make_task("unit", unit.entries[0], Arch(12, 0), 13).key
+
+    before = key()
+    if change == "encoder":
+        monkeypatch.setattr(ptxas, "_encoder", lambda: "other code")
+    else:
+        others = [p.model_copy(update={"sha256": {}}) for p in programs.versions("ptxas")]
+        monkeypatch.setattr(programs, "versions", lambda _: others)
+    assert key() != before

@@ -6,8 +6,14 @@ import shutil
 import subprocess
 import sys
 
-from blackwheel.tools.home import home, shipped
+from blackwheel.system.home import home, shipped
 from support.cli import COMMAND, blackwheel
+
+CUBE = (
+    "Cube\n\n--- a/kernels/square.cu\n+++ b/kernels/square.cu\n@@ -6 +6 @@\n"
+    "-  if (at < size) out[at] = in[at] * in[at];\n"
+    "+  if (at < size) out[at] = in[at] * in[at] * in[at];\n"
+)
 
 
 def sample_copy(folder, *replacements):

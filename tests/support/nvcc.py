@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from blackwheel.tools.files import digest
+from blackwheel.system.files import digest
 
 KERNEL = """
 namespace demo {

@@ -7,12 +7,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Mirror(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.requests = {}, []
         self.cuts = self.errors = 0
-        self.ranges = True
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.ranges, self.retry_after = True, None
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
         self.env = {"PIP_INDEX_URL": f"{self.url}/simple", "PIP_CONFIG_FILE": "/dev/null"}
 
     def add(self, name, data):
@@ -28,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
+        if status == 503 and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(body[:sent])
 
@@ -53,8 +57,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
-    with Mirror() as mirror:
+def serving(tls=None):
+    with Mirror(tls) as mirror:
         threading.Thread(target=mirror.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield mirror

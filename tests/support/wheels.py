@@ -7,7 +7,9 @@ import json
 import zipfile
 from pathlib import Path
 
-from blackwheel.tools import pypi
+from blackwheel.audit import gate
+from blackwheel.cuda.arch import Arch
+from blackwheel.net import pypi
 
 PINS = {
     "vllm 0.15.1 x86_64": ("d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92"),
@@ -44,6 +46,10 @@ def make_wheel(folder, members, name="demo", version="1.0", tag="py3-none-linux_
         for key, value in members.items():
             archive.writestr(zipfile.ZipInfo(key), value, zipfile.ZIP_DEFLATED, 1)
     return path
+
+
+def admitted(paths):
+    return gate.admit_wheels(paths, [Arch(12, 0)], None, False, True)
 
 
 def contents(path):

@@ -13,7 +13,7 @@ from blackwheel.cuda import loader
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver, dotted, driver_for_cuda, first_release
 from blackwheel.cuda.loader import Status
-from blackwheel.tools.console import counted
+from blackwheel.system.console import counted
 
 ERROR, WARNING = Severity.ERROR, Severity.WARNING
 CURED_BY_DRIVER = {"ptx-too-new", "driver-too-old", "cuda-too-new", "family-on-old-driver"}

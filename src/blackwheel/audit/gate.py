@@ -12,7 +12,7 @@ from blackwheel.audit.report import Report, Verdict, report_json
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
 from blackwheel.errors import InputError, RefusedError
-from blackwheel.tools import files
+from blackwheel.system import files
 
 
 @dataclass(frozen=True)

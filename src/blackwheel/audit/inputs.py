@@ -2,7 +2,6 @@
 
 import csv
 import os
-import platform
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from blackwheel.audit.scan import is_binary
 from blackwheel.errors import DamagedError, InputError
+from blackwheel.system.machine import processor
 from blackwheel.wheels.archive import describe_non_wheel
 
 _MACHINES = {"x86_64": "x86_64", "x86-64": "x86_64", "amd64": "x86_64", "x64": "x86_64"}
@@ -37,7 +37,7 @@ class Subject:
 
 
 def parse_machine(text: str | None) -> str:
-    text = (text or platform.machine()).strip().lower()
+    text = (text or processor()).strip().lower()
     if text.startswith(("win", "macos")):
         raise InputError(f"The platform {text} is not supported.", "Use x86_64 or aarch64.")
     for spelling, machine in _MACHINES.items():

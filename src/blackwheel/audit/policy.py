@@ -1,16 +1,15 @@
 """A package's kernel groups: what each is called, and on which GPUs it must be there."""
 
-import functools
 import re
-from pathlib import Path
 from typing import Annotated, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator
 
+from blackwheel import packages
 from blackwheel.cuda.arch import Arch
-from blackwheel.tools import config
+from blackwheel.system import config
 
 Gpus = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 
@@ -44,11 +43,6 @@ class Policy(config.Model):
 NO_POLICY = Policy(format=1)
 
 
-@functools.cache
-def _shipped() -> dict[str, Path]:
-    return {path.stem: path for path in (Path(__file__).parent / "policies").glob("*.toml")}
-
-
 def policy_for(project: str) -> Policy:
-    path = _shipped().get(canonicalize_name(project))
+    path = packages.POLICIES.get(canonicalize_name(project))
     return config.load(path, Policy) if path else NO_POLICY

@@ -14,7 +14,7 @@ from typing import IO
 from blackwheel.audit import referee, scan
 from blackwheel.audit.scan import FileFacts
 from blackwheel.errors import DamagedError
-from blackwheel.tools import machine
+from blackwheel.system import machine
 from blackwheel.wheels.archive import Wheel
 from blackwheel.wheels.library import file_window
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from blackwheel.audit.scan import FileFacts
 from blackwheel.cuda.fatbin import PTX, SASS
-from blackwheel.tools import process
+from blackwheel.system import process
 
 _LINE = re.compile(r"^(ELF|PTX) file +\d+: .*\.sm_(\d+)(a?)f?\.(?:cubin|ptx)$", re.MULTILINE)
 
 
 def install() -> Path:
     """The pinned cuobjdump, fetched at its first use."""
-    from blackwheel.tools import programs
+    from blackwheel.net import programs
 
     return programs.versions("cuobjdump")[-1].install()
 

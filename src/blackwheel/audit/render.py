@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport
 from blackwheel.cuda.loader import Status
-from blackwheel.tools.console import counted, printable
-from blackwheel.tools.table import table
+from blackwheel.system.console import counted, printable
+from blackwheel.system.table import table
 
 _MOST_ROWS = 14
 _MEANING = {

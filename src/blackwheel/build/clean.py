@@ -11,15 +11,18 @@ from filelock import FileLock, Timeout
 
 from blackwheel.errors import InputError
 from blackwheel.index.tree import STATES
-from blackwheel.tools import files
-from blackwheel.tools.home import home
+from blackwheel.packages import engine
+from blackwheel.system import files
+from blackwheel.system.home import home
 
 MARKER = ".blackwheel"
 # Each folder of the home: what it holds, and the names of our entries in it.
 _KINDS = {
     "work": ("build trees and environments", r".*"),
-    "runtimes": ("vLLM, to ask it about models", r"[0-9a-f]{12}"),
+    "runtimes": (f"{engine.TITLE}, to ask it about models", r"[0-9a-f]{12}"),
     "answers": ("what models need", r"[0-9a-f]{64}\.json"),
+    "checked": ("plans whose patches apply", r"[0-9a-f]{64}"),
+    "certificates": ("your certificate authorities, joined", r"[0-9a-f]{64}\.pem"),
     "models": ("copies of configs", r"[0-9a-f]{64}"),
     "ccache": ("compiled files", r"[0-9a-f]|tmp|lock"),
     "ptxas": ("retargeted units", r"[0-9a-f]{2}"),

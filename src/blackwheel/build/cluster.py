@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 import tomlkit
 
 from blackwheel.errors import InputError
-from blackwheel.tools import files, process, programs
+from blackwheel.net import programs
+from blackwheel.system import files, process
 
 _PATIENCE = 20
 

@@ -2,12 +2,11 @@
 
 import shlex
 
-from blackwheel.build import variables
-from blackwheel.build.plan import PackagePlan, Plan
-from blackwheel.packages.flashinfer import short_name
-from blackwheel.recipes import patch
+from blackwheel.build.package_plan import PackagePlan
+from blackwheel.build.plan import Plan
+from blackwheel.net.download import redact
+from blackwheel.packages import kernel_library
 from blackwheel.recipes.recipe import Module
-from blackwheel.tools.download import redact
 
 
 def describe(plan: Plan) -> str:
@@ -15,38 +14,38 @@ def describe(plan: Plan) -> str:
     tools = plan.toolchain
     lines = [
         f"recipe     {plan.path}",
-        f"target     {';'.join(arch.dotted for arch in plan.archs)}, driver {plan.driver} or newer",
+        f"target     {plan.target.arch_list}, driver {plan.driver} or newer",
         f"toolchain  nvcc {tools.nvcc_version}, GCC {tools.gcc_version}, {tools.digest[:12]}: "
         + (f"the system's, in {tools.cuda_home}" if tools.is_system else "locked"),
-        f"python     {plan.requirements}" + (f" ({pins})" if pins else ""),
+        f"python     {plan.environment.lock_file}" + (f" ({pins})" if pins else ""),
         f"retarget   {'on' if plan.request.retarget else 'off'}",
-        f"index      {plan.request.index / plan.tree}",
+        f"index      {plan.tree.path}",
     ]
     if plan.request.distribute:
         lines.append(f"scheduler  {plan.request.distribute.url}")
     for package in plan.packages:
-        lines += ["", f"{package.name} {package.version}", *_package(plan, package)]
+        lines += ["", f"{package.name} {package.version}", *_package(package)]
     return redact("\n".join(lines))
 
 
 def _module(module: Module) -> str:
     if module.name:
-        return short_name(module.name)
+        return kernel_library.short_name(module.name)
     arguments = ", ".join(f"{name}={value}" for name, value in module.args.items())
     return f"{module.call.partition(':')[2]}({arguments})"
 
 
-def _package(plan: Plan, package: PackagePlan) -> list[str]:
+def _package(package: PackagePlan) -> list[str]:
     source = package.package.source.model_dump(exclude_none=True)
     lines = ["  source    " + ", ".join(f"{key} {value}" for key, value in source.items())]
-    if package.package.prebuilt:
-        lines.append(f"  upstream  sha256 {package.upstream_sha256}")
-    lines += [f"  patch     {path.name}: {patch.summary(path)}" for path in package.patches]
+    if upstream := package.patching.fetch.upstream:
+        lines.append(f"  upstream  sha256 {upstream.sha256}")
+    lines += [f"  patch     {each.name}: {each.summary}" for each in package.patching.patches]
     if package.module_set:
         lines.append(f"  set       {package.module_set}")
     models = sorted({model for module in package.modules for model in module.models})
     lines += [f"  model     {model}" for model in models]
     lines += [f"  module    {_module(module)}" for module in package.modules]
-    env = variables.operating(plan, package) | variables.deciding(plan, package)
+    env = {**package.backend.variables.speed, **package.backend.variables.deciding}
     env.pop("BLACKWHEEL_MODULES", None)
     return lines + [f"  env       {name}={shlex.quote(env[name])}" for name in sorted(env)]

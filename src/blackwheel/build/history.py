@@ -4,10 +4,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from blackwheel.build.plan import Plan
-from blackwheel.recipes import recipe
-from blackwheel.tools import files
-from blackwheel.tools.schedule import Outcome
+from blackwheel.system import files
+from blackwheel.system.home import home
+from blackwheel.system.schedule import Outcome
 
 _MARGIN = 1.1
 _UNKNOWN_CUDA, _UNKNOWN_HOST = (60.0, 2048.0), (10.0, 512.0)
@@ -22,10 +21,9 @@ def _read(path: Path) -> dict[str, tuple[float, float]]:
 
 
 class History:
-    def __init__(self, plan: Plan) -> None:
-        self._path = plan.folder.parents[1] / "history" / f"{plan.folder.name}.json"
-        shipped = plan.recipe.measurements
-        self._first_guess = _read(recipe.locate(plan.path, shipped)) if shipped else {}
+    def __init__(self, recipe: str, shipped: Path | None) -> None:
+        self._path = home() / "history" / f"{recipe}.json"
+        self._first_guess = _read(shipped) if shipped else {}
         self._measured = _read(self._path)
 
     def guess(self, name: str, is_cuda: bool) -> tuple[float, int]:
@@ -38,6 +36,7 @@ class History:
         return max(seconds, 0.1), int(mib * _MARGIN * 2**20)
 
     def note(self, name: str, outcome: Outcome) -> None:
+        self._measured = _read(self._path)
         self._measured[name] = round(outcome.cpu, 1), round(outcome.memory / 2**20)
         rows = {key: {"seconds": s, "mib": m} for key, (s, m) in sorted(self._measured.items())}
         files.write_json(self._path, {"format": 1, "files": rows})

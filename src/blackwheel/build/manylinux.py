@@ -1,24 +1,22 @@
-"""Makes the tag manylinux_2_28 true of a library, or refuses it."""
+"""Holds a wheel's libraries to auditwheel's policy for manylinux_2_28."""
 
-import platform
 import re
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
-
+from blackwheel.build.upstream import matches
 from blackwheel.cuda import elf
 from blackwheel.errors import RefusedError
-from blackwheel.tools import process
-from blackwheel.wheels.library import Library, file_window
+from blackwheel.system import process
+from blackwheel.system.home import home
+from blackwheel.wheels.library import Library, Links, file_window
 
-# The newest symbol versions that PEP 600's systems with glibc 2.28 all have.
-_NEWEST = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
-
-
-def tag(portable: bool = True) -> str:
-    """What the system's compilers make is tied to that system, so its tag promises nothing."""
-    return f"{'manylinux_2_28' if portable else 'linux'}_{platform.machine()}"
+# The driver's, and those that torch and its NVIDIA packages install and load.
+_PROVIDED = re.compile(
+    r"ld-linux.*|lib(cuda|nvidia-ml|torch\w*|c10\w*|caffe2_nvrtc|shm|gomp|tvm_ffi"
+    r"|cudart|cublas(Lt)?|cudnn\w*|cufftw?|cufile\w*|cupti|curand|cusolver(Mg)?|cusparse(Lt)?"
+    r"|nccl|nvJitLink|nvjpeg|npp\w+|nvrtc(-builtins)?|nvshmem\w*|nvToolsExt)\.so(\.\d+)*"
+)
 
 
 def is_host_code(path: Path) -> bool:
@@ -28,34 +26,69 @@ def is_host_code(path: Path) -> bool:
         )
 
 
-def check_symbols(name: str, path: Path) -> None:
+def _links(path: Path) -> Links:
     with path.open("rb") as stream:
-        needed = [
-            entry.name
-            for section in ELFFile(stream).iter_sections()
-            if isinstance(section, GNUVerNeedSection)
-            for _, entries in section.iter_versions()
-            for entry in entries
-        ]
-    for version in needed:
-        match = re.fullmatch(r"([A-Z]+)_([\d.]+)", version)
-        newest = _NEWEST.get(match[1]) if match else None
-        too_new = match and newest and tuple(map(int, match[2].split("."))) > newest
-        if too_new or version.startswith("GLIBC_ABI_"):
-            raise RefusedError(
-                f"{name} needs {version}, which {tag()} does not promise.",
-                "Make its build honour CC, CXX and LDFLAGS, which point to glibc 2.28.",
-            )
+        return Library(file_window(stream)).links()
 
 
-def clean_search_path(path: Path, patchelf: Path, log: Path) -> bool:
-    """Keep only the RPATH entries that are relative to the library. True if any went."""
-    with path.open("rb") as stream:
-        entries = Library(file_window(stream)).links().search_path
-    kept = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+def platform_tag(
+    libraries: Mapping[str, Path],
+    members: Collection[str],
+    processor: str,
+    allowed: tuple[str, ...],
+) -> str:
+    """`linux` if one of the `allowed` system libraries is needed. Any other is refused."""
+    from auditwheel.architecture import Architecture
+    from auditwheel.elfutils import elf_find_versioned_symbols
+    from auditwheel.libc import Libc
+    from auditwheel.policy import WheelPolicies
+    from elftools.elf.elffile import ELFFile
+
+    policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(processor))
+    policy = policies.get_policy_by_name(f"manylinux_2_28_{processor}")
+    own = {PurePosixPath(name).name for name in members}
+    tag: str = policy.name
+    for name, path in libraries.items():
+        with path.open("rb") as stream:
+            versions = sorted(set(elf_find_versioned_symbols(ELFFile(stream))), reverse=True)
+        for library, version in (pair for pair in versions if pair[0] not in own):
+            if policies.versioned_symbols_policy({library: {version}}) < policy:
+                raise RefusedError(
+                    f"{name} needs {version}, which {policy.name} does not promise.",
+                    "Make its build honour CC, CXX and LDFLAGS, which point to glibc 2.28.",
+                )
+        for needed in set(_links(path).needed) - own - policy.whitelist:
+            if matches(needed, allowed):
+                tag = policies.linux.name
+            elif not _PROVIDED.fullmatch(needed):
+                raise RefusedError(
+                    f"{name} needs {needed}, which is not in the wheel, and which "
+                    f"{policy.name} does not promise.",
+                    "Link it statically, or install it into the wheel. If every machine has it, "
+                    "name it in the package's system_libraries.",
+                )
+    return tag
+
+
+def clean_search_path(path: Path, patchelf: Path, log: Path, *, keep_system: bool) -> bool:
+    """Keep the RPATH entries that are relative to the library. True if any other went.
+
+    With `keep_system`, only those into the cache directory go.
+    """
+    entries = _links(path).search_path
+    kept = [
+        entry
+        for entry in entries
+        if entry.startswith(("$ORIGIN", "${ORIGIN}"))
+        or (keep_system and entry.startswith("/") and not _is_ours(Path(entry)))
+    ]
     if len(kept) == len(entries):
         return False
     # Setting it first overwrites the old text, which --remove-rpath alone would leave in the file.
     for action in (["--set-rpath", ":".join(kept)], *([] if kept else [["--remove-rpath"]])):
         process.run([patchelf, *action, path], log, "Removing an RPATH")
     return True
+
+
+def _is_ours(folder: Path) -> bool:
+    return any(folder.is_relative_to(each) for each in (home(), (home() / "toolchains").resolve()))

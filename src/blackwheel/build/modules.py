@@ -1,29 +1,31 @@
 """Chooses the modules of a build: a named set, models' own, and those published before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from blackwheel.build.request import Request
 from blackwheel.cuda.arch import Arch
 from blackwheel.index.tree import Tree
 from blackwheel.models import sets
 from blackwheel.models.model import read_model
 from blackwheel.models.runtime import runtime_of
+from blackwheel.recipes.patchset import Patches
 from blackwheel.recipes.recipe import Module, Package, Recipe
-from blackwheel.tools.console import say
+from blackwheel.system.console import say
 from blackwheel.wheels import provenance
 from blackwheel.wheels.archive import Wheel
 
 
 def _published(tree: Tree, package: Package) -> list[Module]:
     """The modules of the package's wheel in the tree's current set."""
-    current = tree.read().current
+    currents = reversed(tree.read().currents)
     prefix = package.name.replace("-", "_") + "-"
-    for name in current.files if current else ():
+    for name in (name for each in currents for name in each.files):
         if name.startswith(prefix):
             with Wheel(tree.file(name)) as wheel:
                 record = provenance.read(wheel)
-            modules = [Module.model_validate(each) for each in record.get("modules", ())]
-            if record.get("source", {}).get("version") == package.version:
+            modules = [Module.model_validate(each) for each in record.modules]
+            if record.source and record.source.version == package.version:
                 return modules
             for model in sorted({model for module in modules for model in module.models}):
                 say(f"warning: {model} was built for another version. Add it again with --model.")
@@ -35,10 +37,9 @@ def choose(
     recipe: Recipe,
     package: Package,
     gpus: Sequence[Arch],
-    patches: Mapping[str, tuple[Path, ...]],
+    patches: Patches,
     tree: Tree,
-    asked_set: str | None,
-    asked_models: Sequence[str],
+    request: Request,
 ) -> tuple[str | None, tuple[Module, ...]]:
     """The set's name, if one is built, and all the modules.
 
@@ -48,11 +49,11 @@ def choose(
     if not package.set_names:
         return None, ()
     models = [read_model(text, path.parent) for text in recipe.models]
-    models += map(read_model, asked_models)
-    name = asked_set or (None if models else recipe.modules)
+    models += map(read_model, request.models)
+    name = request.modules or (None if models else recipe.modules)
     modules = list(sets.named_set(path, recipe, package, name, gpus, patches) if name else ())
     for gpu in gpus if models else ():
         modules += sets.needed_by(runtime_of(path, recipe, patches), gpu, models)
-    if not asked_set:
+    if not request.modules:
         modules += [each for each in _published(tree, package) if models or each.models]
     return name, tuple(sorted(sets.merged(modules), key=lambda module: module.name or ""))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from blackwheel.errors import BlackwheelError
-from blackwheel.tools import process
-from blackwheel.tools.console import say
+from blackwheel.system import process
+from blackwheel.system.console import say
 
 _TIMEOUT = 120
 

@@ -1,61 +1,36 @@
 """Runs a plan's stages in order, and skips each one whose inputs have not changed."""
 
-import json
 import shutil
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
-import blackwheel
-from blackwheel.audit import gate, render
 from blackwheel.audit.gate import Admitted
-from blackwheel.audit.report import Verdict, report_json
-from blackwheel.build import assemble, compare, environment, fetch, preflight, variables
-from blackwheel.build.compile import compile_package
 from blackwheel.build.graph import Graph
-from blackwheel.build.plan import PackagePlan, Plan
-from blackwheel.build.record import Record
+from blackwheel.build.package_plan import PackagePlan
+from blackwheel.build.plan import Plan
+from blackwheel.build.record import PackageRecord
+from blackwheel.build.recorder import Recorder
+from blackwheel.build.stages.audit import Audits, Passed
 from blackwheel.build.stamp import Product, Stamp
 from blackwheel.errors import InputError
 from blackwheel.index import publish, tree
-from blackwheel.recipes import patch
-from blackwheel.retarget.wheel import Settings, retarget_wheel
-from blackwheel.tools import conda, files
-from blackwheel.tools.console import counted, say, size_text
-from blackwheel.tools.home import home
-from blackwheel.wheels.archive import Wheel
+from blackwheel.net import conda
+from blackwheel.system import files
+from blackwheel.system.console import size_text
+from blackwheel.system.home import home
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, record: Record) -> None:
-        self.plan, self.record = plan, record
-        self.inputs = {each.name: assemble.inputs(plan, each) for each in plan.packages}
-        # The stages after compile are our own code, so that is one of their inputs.
-        self.code = files.digest(
-            [files.sha256_file(p) for p in sorted(Path(blackwheel.__file__).parent.rglob("*.py"))]
-        )
-        self.compiled: dict[str, Stamp] = {}
+    def __init__(self, plan: Plan, recorder: Recorder) -> None:
+        self.plan, self.recorder, self.log = plan, recorder, recorder.log
+        self.entries = recorder.record.packages
+        self.compiled = {p.name: Stamp(p.folder / "compiled", p.compile.key) for p in plan.packages}
         for each in plan.packages:
-            key = files.digest(
-                self.inputs[each.name],
-                variables.deciding(plan, each),
-                environment.key(plan),
-                each.package.prebuilt
-                and [
-                    each.upstream_sha256,
-                    each.package.prebuilt.model_dump(include={"seed", "borrow"}),
-                ],
-                [self.compiled[need].key for need in each.package.needs],
-            )
-            self.compiled[each.name] = Stamp(each.folder / "compiled", key)
-            record.data["packages"][each.name] = {"inputs": self.inputs[each.name]}
+            self.entries[each.name] = PackageRecord(inputs=each.assemble.provenance)
 
-    def run(self) -> tuple[tree.Tree, list[str], bool]:
-        """The tree, the wheels of its current set, and whether that set is new."""
+    def run(self) -> publish.Published:
         plan = self.plan
-        target = tree.Tree(plan.request.index, plan.tree)
-        with tree.writing(target.root):  # an unusable index fails now, not in the morning
-            target.read()
+        with tree.writing(plan.tree.root):  # an unusable index fails now, not in the morning
+            plan.tree.read()
         if todo := [each for each in plan.packages if not self.compiled[each.name].read()]:
             self._check_disk()
             self._compile(todo)
@@ -63,16 +38,19 @@ class Pipeline:
             conda.install(plan.toolchain.lock)
         wheels = [self._retargeted(each, self._assembled(each)) for each in plan.packages]
         admitted = [self._audited(*pair) for pair in zip(plan.packages, wheels, strict=True)]
-        with self.record.stage("publish"):
-            current, is_new = publish.publish(target, admitted, plan.recipe.pins, rebuilt=True)
-        return target, current.files, is_new
+        with self.recorder.stage("publish"):
+            published = publish.publish(plan.tree, admitted, plan.stack, rebuilt=True)
+        listed = plan.tree.read().files
+        for entry, name in zip(self.entries.values(), published.names, strict=True):
+            entry.wheel, entry.sha256, entry.size = name, listed[name].sha256, listed[name].size
+        return published
 
     def _check_disk(self) -> None:
         plan, disk = self.plan, self.plan.recipe.disk
         parts = {
             plan.toolchain.lock.installed.prefix / ".complete": disk.toolchain,
-            plan.environment / ".complete": disk.environment,
-            plan.packages[0].source: disk.work,
+            plan.environment.folder / ".complete": disk.environment,
+            plan.packages[0].backend.source: disk.work,
         }
         needed = sum(gib for path, gib in parts.items() if not path.exists()) * 2**30
         if (free := shutil.disk_usage(home()).free) < needed:
@@ -82,130 +60,76 @@ class Pipeline:
             )
 
     def _compile(self, todo: list[PackagePlan]) -> None:
-        plan, stage = self.plan, self.record.stage
-        origins = {}
+        stage = self.recorder.stage
         for each in todo:
             with stage("fetch", each.name):
-                origins[each.name] = fetch.source(each)
-                if each.package.prebuilt:
-                    fetch.upstream(each)
-                    fetch.lenders(each)
+                each.patching.fetch.run()
         for each in todo:
             with stage("patch", each.name):
-                fetch.lay_out(origins[each.name], each.source)
-                fetch.seed(each)
-                fetch.borrow(each)
-                for path in each.patches:
-                    patch.apply(path, each.source)
+                each.patching.run(each.backend.source)
         with stage("toolchain"):
-            environment.install(plan, self.record.log)
+            self.plan.environment.run(self.log)
 
         # Every package that can be checked is checked before any is compiled. Only one that
         # needs another's kernels has to wait for them.
         while todo:
             graphs: list[tuple[PackagePlan, Graph]] = []
             for each in list(todo):
-                if all(self.compiled[need].read() for need in each.package.needs):
+                needed = [self.compiled[name].read() for name in each.package.needs]
+                if all(needed):
                     todo.remove(each)
-                    if graph := self._preflight(each):
-                        graphs.append((each, graph))
+                    with stage("preflight", each.name):
+                        result = each.preflight.run([p.path for p in needed if p], self.log)
+                    if isinstance(result, Graph):
+                        graphs.append((each, result))
+                    else:
+                        self.compiled[each.name].keep(result)
             for each, graph in graphs:
                 with stage("compile", each.name):
-                    wheel = compile_package(plan, each, graph, self.record)
-                    self.compiled[each.name].keep(wheel)
-
-    def _preflight(self, package: PackagePlan) -> Graph | None:
-        with self.record.stage("preflight", package.name):
-            site = files.fresh_dir(variables.site_folder(package))
-            for need in package.package.needs:
-                with Wheel(self._built(need).path) as wheel:
-                    for name in wheel.members:
-                        wheel.extract(name, site / name)
-            result = preflight.configure(self.plan, package, self.record.log)
-            if isinstance(result, Path):
-                self.compiled[package.name].keep(result)
-                return None
-            preflight.check(self.plan, package, result)
-            return result
-
-    def _built(self, name: str) -> Product:
-        product = self.compiled[name].read()
-        assert product is not None
-        return product
+                    self.compiled[each.name].keep(each.compile.run(graph, self.recorder))
 
     def _assembled(self, package: PackagePlan) -> Product:
-        built = self._built(package.name)
-        recipe = package.package.model_dump(include={"upstream", "externals", "python_tag"})
-        key = files.digest(built.sha256, self.inputs[package.name], recipe, self.code)
-        stamp = Stamp(package.folder / "assembled", key)
+        built = self.compiled[package.name].read()
+        assert built is not None
+        stamp = Stamp(
+            package.folder / "assembled", files.digest(package.assemble.key, built.sha256)
+        )
         if product := stamp.read():
             return product
-        with self.record.stage("assemble", package.name):
+        with self.recorder.stage("assemble", package.name):
             out = files.fresh_dir(package.folder / "dist")
-            return stamp.keep(
-                assemble.assemble(self.plan, package, built.path, out, self.record.log)
-            )
+            return stamp.keep(package.assemble.run(built.path, out, self.log))
 
-    def _retargeted(self, package: PackagePlan, assembled: Product) -> Product:
-        if not (self.plan.request.retarget and package.package.gpu_code):
-            return assembled
-        stamp = Stamp(package.folder / "retargeted", files.digest(assembled.sha256, self.code))
+    def _retargeted(self, package: PackagePlan, wheel: Product) -> Product:
+        if package.retarget is None:
+            return wheel
+        key = files.digest(package.retarget.key, wheel.sha256)
+        stamp = Stamp(package.folder / "retargeted", key)
         if product := stamp.read():
             return product
-        with self.record.stage("retarget", package.name):
+        with self.recorder.stage("retarget", package.name):
             out = files.fresh_dir(package.folder / "dist")
-            request = self.plan.request
-            settings = Settings(self.plan.gpus, self.plan.jobs, request.memory, log=self.record.log)
-            result = retarget_wheel(assembled.path, out, settings, relabel=False)
+            result = package.retarget.run(wheel.path, out, self.log)
             for outcome in result.compiled:
-                self.record.add_file(package.name, "retarget", outcome, cached=False)
-            self.record.add_memory(result.memory)
-            for name, reason in result.refused.items():
-                say(f"retarget: {name} was not changed: {reason}")
+                self.recorder.add_file(package.name, "retarget", outcome, cached=False)
+            self.recorder.add_memory(result.memory)
             return stamp.keep(result.output)
 
     def _audited(self, package: PackagePlan, wheel: Product) -> Admitted:
-        plan, entry = self.plan, self.record.data["packages"][package.name]
-        entry |= {
-            "wheel": wheel.path.name,
-            "sha256": wheel.sha256,
-            "size": wheel.path.stat().st_size,
-        }
-        wanted = Verdict.NATIVE if package.package.gpu_code else Verdict.NO_GPU_CODE
-        policy = package.policy.model_dump(mode="json")
-        key = files.digest(wheel.sha256, wanted, plan.driver.text, policy, self.code)
-        path = package.folder / "passed.json"
-        passed: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            passed = dict(json.loads(path.read_bytes()))
-        if passed.get("key") != key:
-            with self.record.stage("audit", package.name):
-                passed = {"key": key, **self._examine(package, wheel, wanted, entry)}
-                files.write_json(path, passed)
-        entry |= {"audits": passed["audits"], "lacking": passed["lacking"]}
-        return Admitted(wheel.path, passed["sha256"], Verdict(passed["verdict"]), passed["audits"])
+        entry = self.entries[package.name]
+        entry.wheel, entry.sha256 = wheel.path.name, wheel.sha256
+        entry.size = wheel.path.stat().st_size
+        key, path = files.digest(package.audit.key, wheel.sha256), package.folder / "passed.json"
 
-    def _examine(
-        self, package: PackagePlan, wheel: Product, wanted: Verdict, entry: dict[str, Any]
-    ) -> dict[str, Any]:
-        plan = self.plan
-        cuobjdump = plan.toolchain.cuobjdump()
-        sha256, reports = gate.examine(
-            wheel.path, plan.gpus, plan.driver, cuobjdump, package.policy
-        )
-        entry["audits"] = [report_json(report) for report in reports]
-        say(render.as_text(reports))
-        remedy = f"Nothing was published. The wheel is kept for inspection: {wheel.path}"
-        admitted = gate.admit(wheel.path, sha256, reports, (wanted, Verdict.NATIVE), remedy)
-        lacking = []
-        if package.upstream_sha256:
-            lacking = compare.lacking(wheel.path, fetch.upstream(package), plan.gpus)
-        if lacking:
-            count = counted(len(lacking), "kind") + " of kernel"
-            say(f"audit: upstream's wheel has {count} that this one lacks: {', '.join(lacking)}")
-        return {
-            "sha256": sha256,
-            "verdict": admitted.verdict,
-            "audits": admitted.audits,
-            "lacking": lacking,
-        }
+        def seen(audits: Audits) -> None:
+            entry.audits = audits
+
+        passed = None
+        with suppress(OSError, ValueError):
+            passed = Passed.model_validate_json(path.read_bytes())
+        if passed is None or passed.key != key:
+            with self.recorder.stage("audit", package.name):
+                passed = package.audit.run(wheel.path, seen).model_copy(update={"key": key})
+                files.write_atomic(path, passed.model_dump_json(indent=1))
+        entry.audits, entry.lacking = passed.audits, passed.lacking
+        return Admitted(wheel.path, passed.sha256, passed.verdict, passed.audits)

@@ -4,7 +4,8 @@ from typing import Any
 
 import jinja2
 
-from blackwheel.tools.console import size_text, time_text
+from blackwheel.build.record import Record
+from blackwheel.system.console import size_text, time_text
 
 _WIDTH = 1000
 _CHART_HEIGHT = 80
@@ -33,7 +34,8 @@ def _bars(files: list[dict[str, Any]], scale: float) -> list[dict[str, Any]]:
     return bars
 
 
-def render(record: dict[str, Any]) -> str:
+def render(run: Record) -> str:
+    record = run.model_dump(mode="json")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("blackwheel.build"), autoescape=True, trim_blocks=True
     )

@@ -1,23 +1,20 @@
 """One build from start to end: the lock around it, its record and its report."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
-from blackwheel.build import clean, report
+from blackwheel.build import clean
 from blackwheel.build.pipeline import Pipeline
 from blackwheel.build.plan import Plan
-from blackwheel.build.record import Record
+from blackwheel.build.recorder import Recorder
 from blackwheel.errors import BlackwheelError
-from blackwheel.tools import files
-from blackwheel.tools.console import say
-from blackwheel.tools.gpus import local_gpus
+from blackwheel.index.publish import Published
+from blackwheel.system import files
+from blackwheel.system.console import say
+from blackwheel.system.gpus import local_gpus
 
 
-@dataclass(frozen=True)
-class Published:
-    wheels: list[str]
-    is_new: bool
-    install: str
+def new_recorder(plan: Plan) -> Recorder:
+    return Recorder(plan.folder.name, plan.target.arch_list, plan.driver.text, plan.limits.jobs)
 
 
 def _warn_of_an_old_driver(plan: Plan) -> None:
@@ -31,7 +28,7 @@ def _warn_of_an_old_driver(plan: Plan) -> None:
             )
 
 
-def build(plan: Plan, record: Record) -> Published:
+def build(plan: Plan, recorder: Recorder) -> Published:
     _warn_of_an_old_driver(plan)
     status, cause = "failed", None
     try:
@@ -39,9 +36,9 @@ def build(plan: Plan, record: Record) -> Published:
         with files.locked(plan.folder.with_name(f"{plan.folder.name}.lock"), plan.folder.name):
             plan.folder.mkdir(exist_ok=True)
             (plan.folder / clean.MARKER).touch()
-            tree, wheels, is_new = Pipeline(plan, record).run()
-        status, record.data["install"] = "published", tree.install_command()
-        return Published(wheels, is_new, tree.install_command())
+            published = Pipeline(plan, recorder).run()
+        status, recorder.record.install = "published", published.install
+        return published
     except KeyboardInterrupt:
         status = "interrupted"
         raise
@@ -50,6 +47,5 @@ def build(plan: Plan, record: Record) -> Published:
         raise
     finally:
         with suppress(OSError):  # a full disk must not hide the first error
-            record.finish(status, cause)
-            files.write_atomic(record.report, report.render(record.data))
-            say(f"report: {record.report}")
+            recorder.finish(status, cause)
+            say(f"report: {recorder.report}")

@@ -12,10 +12,10 @@ from packaging.version import Version
 from blackwheel.audit import referee
 from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
+from blackwheel.net import conda
 from blackwheel.recipes import recipe as recipes
 from blackwheel.recipes.recipe import Recipe
-from blackwheel.tools import conda, config, files, process
-from blackwheel.tools.home import shipped
+from blackwheel.system import config, files, process
 
 _OLDEST_CCACHE = Version("4.12.3")
 _NOTHING = ("-E", "-x", "cu", os.devnull)
@@ -47,18 +47,11 @@ class Toolchain:
         return referee.install() if self.is_system else self.lock.installed.program("cuobjdump")
 
 
-def choose(path: Path, recipe: Recipe, system: bool) -> Toolchain:
-    machine = platform.machine()
-    python = shipped("build_recipes") / "locks" / f"python-{machine}.toml"
-    if platform.system() != "Linux" or not python.is_file():
-        raise InputError(
-            f"There is no build on {platform.system()} on {machine}.",
-            "Build on Linux, on x86_64 or aarch64.",
-        )
+def choose(path: Path, recipe: Recipe, processor: str, system: bool) -> Toolchain:
     locks = {str(key): value for key, value in recipe.toolchain.items()}
-    if system or machine not in locks:
-        return _system(path, recipe, config.load(python, conda.Lock))
-    lock = config.load(recipes.locate(path, locks[machine]), conda.Lock)
+    if system or processor not in locks:
+        return _system(path, recipe, conda.shipped_lock("python"))
+    lock = config.load(recipes.locate(path, locks[processor]), conda.Lock)
     if (locked := lock.version("cuda-version")) != recipe.cuda:
         raise InputError(
             f"{path} says CUDA {recipe.cuda}, and its toolchain has {locked}.", "Make them agree."

@@ -2,13 +2,18 @@
 
 import json
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 
-from blackwheel.build.plan import PackagePlan, Plan
+from blackwheel import packages
+from blackwheel.build.toolchain import Toolchain
+from blackwheel.cuda.arch import Arch
 from blackwheel.errors import InputError
-from blackwheel.recipes.recipe import shipped_recipes
-from blackwheel.tools.home import home
+from blackwheel.net.download import redact
+from blackwheel.recipes.recipe import Module, Package, shipped_recipes
+from blackwheel.system.home import home
 
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # Nothing else of the user's environment reaches a build, and none of these changes a wheel.
@@ -27,18 +32,47 @@ _MALLOC = {
 }
 
 
-def site_folder(package: PackagePlan) -> Path:
+@dataclass(frozen=True)
+class Variables:
+    deciding: Mapping[str, str]
+    """Those that decide what is built."""
+    given: Mapping[str, str]
+    """Of those, the recipe's and the user's, as they were written."""
+    speed: Mapping[str, str] = field(default_factory=dict, compare=False)
+    inherited: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def all(self) -> dict[str, str]:
+        return {**self.inherited, **self.speed, **self.deciding}
+
+
+def site_folder(folder: Path) -> Path:
     """Where the packages that this one needs are unpacked."""
-    return package.folder / "needs"
+    return folder / "needs"
 
 
-def deciding(plan: Plan, package: PackagePlan) -> dict[str, str]:
-    """The variables that decide what is built. They are part of the compile stage's key."""
-    toolchain = plan.toolchain
-    archs = [arch.dotted for arch in package.archs]
+def for_modules(recipe: Path, set_name: str | None, modules: Sequence[Module]) -> dict[str, str]:
+    is_shipped = recipe in shipped_recipes().values()
+    return {
+        "BLACKWHEEL_MODULES": json.dumps([each.call_json() for each in modules]),
+        "BLACKWHEEL_MODULE_SET": set_name or "",
+        "BLACKWHEEL_RECIPE": recipe.stem if is_shipped else recipe.name,
+    }
+
+
+def deciding(
+    recipe: Path,
+    package: Package,
+    version: str,
+    archs: Sequence[Arch],
+    toolchain: Toolchain,
+    folder: Path,
+    more: Mapping[str, str],
+) -> Variables:
+    flags = {name: os.environ[name] for name in _FLAG_VARIABLES if os.environ.get(name)}
+    dotted = [arch.dotted for arch in archs]
     variables = {
-        "TORCH_CUDA_ARCH_LIST": ";".join(archs),
-        "FLASHINFER_CUDA_ARCH_LIST": " ".join(archs),
+        **{name: separator.join(dotted) for name, separator in packages.ARCH_VARIABLES.items()},
         "NVCC_THREADS": "1",
         "CMAKE_BUILD_TYPE": "Release",
         "CUDA_HOME": str(toolchain.cuda_home),
@@ -49,39 +83,41 @@ def deciding(plan: Plan, package: PackagePlan) -> dict[str, str]:
         # GCC 13's C++ library is newer than manylinux_2_28 allows, so it goes in, hidden.
         "LDFLAGS": "-static-libstdc++ -Wl,--exclude-libs,ALL",
         "LANG": "C.UTF-8",
+        **flags,
+        **({"PYTHONPATH": str(site_folder(folder))} if package.needs else {}),
+        **more,
     }
-    variables |= {name: os.environ[name] for name in _FLAG_VARIABLES if os.environ.get(name)}
-    if package.package.needs:
-        variables["PYTHONPATH"] = str(site_folder(package))
-    if package.package.set_names:
-        variables["BLACKWHEEL_MODULES"] = json.dumps([each.call_json() for each in package.modules])
-        variables["BLACKWHEEL_MODULE_SET"] = package.module_set or ""
-        is_shipped = plan.path in shipped_recipes().values()
-        variables["BLACKWHEEL_RECIPE"] = plan.path.stem if is_shipped else plan.path.name
-
     names = variables | {
-        "source": str(package.source),
-        "version": package.version,
+        "source": str(folder / "src"),
+        "version": version,
         "cuda_root": str(toolchain.cuda_root),
     }
-    prebuilt = package.package.prebuilt
-    for name, value in (package.package.env | (prebuilt.env if prebuilt else {})).items():
+    own = package.env | (package.prebuilt.env if package.prebuilt else {})
+    for name, value in own.items():
         try:
             variables[name] = Template(value).substitute(names)
         except (KeyError, ValueError) as error:
             raise InputError(
-                f"{plan.path}: env.{name} of {package.name} cannot be filled in: {error}.",
+                f"{recipe}: env.{name} of {package.name} cannot be filled in: {error}.",
                 "Use $source, $version, $cuda_root or a variable of --plan; $$ is a dollar sign.",
             ) from error
-    return variables
+    given = flags | {name: Template(value).safe_substitute(flags) for name, value in own.items()}
+    return Variables(variables, {name: redact(value) for name, value in given.items()})
 
 
-def operating(plan: Plan, package: PackagePlan) -> dict[str, str]:
-    """The variables that only decide how fast it is built."""
-    chosen = deciding(plan, package)
-    variables = {
-        "MAX_JOBS": str(plan.jobs),
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(plan.jobs),
+def with_speed(
+    variables: Variables,
+    toolchain: Toolchain,
+    environment: Path,
+    folder: Path,
+    jobs: int,
+    remote_cache: str | None,
+) -> Variables:
+    """Adds the variables that only decide how fast it is built, and those of the user's."""
+    flags = (variables.deciding.get(name, "") for name in _FLAG_VARIABLES)
+    speed = {
+        "MAX_JOBS": str(jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items()),
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")},
         "CCACHE_DIR": str(home() / "ccache"),
@@ -91,23 +127,18 @@ def operating(plan: Plan, package: PackagePlan) -> dict[str, str]:
         "CCACHE_SLOPPINESS": "include_file_ctime",
         "CCACHE_MAXSIZE": os.environ.get("CCACHE_MAXSIZE", "20G"),
         # ccache hashes neither cicc and ptxas nor nvcc's flag variables.
-        "CCACHE_COMPILERCHECK": "string:"
-        + "|".join([plan.toolchain.digest, *(chosen.get(name, "") for name in _FLAG_VARIABLES)]),
+        "CCACHE_COMPILERCHECK": "string:" + "|".join([toolchain.digest, *flags]),
     }
-    if remote := plan.request.remote_cache:
+    if remote := remote_cache:
         is_url = "://" in remote or remote.startswith("file:")
-        variables["CCACHE_REMOTE_STORAGE"] = remote if is_url else f"file:{Path(remote).resolve()}"
-    return variables
-
-
-def environment(plan: Plan, package: PackagePlan) -> dict[str, str]:
+        speed["CCACHE_REMOTE_STORAGE"] = remote if is_url else f"file:{Path(remote).resolve()}"
     inherited = {
         name: value
         for name, value in os.environ.items()
         if name in _INHERITED or name.startswith(("GIT_SSH", "GIT_SSL", "GIT_CONFIG"))
     }
-    ours = (plan.environment / "bin", plan.toolchain.cuda_home / "bin")
-    path = os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath)])
+    ours = (environment / "bin", toolchain.cuda_home / "bin")
+    inherited["PATH"] = os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath)])
     # An unpacked source must not be mistaken for part of a repository around the home.
-    fixed = {"PATH": path, "GIT_CEILING_DIRECTORIES": str(package.folder)}
-    return inherited | fixed | operating(plan, package) | deciding(plan, package)
+    inherited["GIT_CEILING_DIRECTORIES"] = str(folder)
+    return replace(variables, speed=speed, inherited=inherited)

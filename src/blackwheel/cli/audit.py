@@ -36,7 +36,7 @@ def audit(
     """Say whether a wheel runs on a GPU, kernel by kernel."""
     from blackwheel.audit import inputs, judge, referee, render, report
     from blackwheel.audit.policy import Policy
-    from blackwheel.tools import config
+    from blackwheel.system import config
 
     if as_json and markdown:
         raise InputError("--json and --markdown exclude each other.", "Give one of them.")

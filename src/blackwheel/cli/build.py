@@ -7,13 +7,13 @@ import typer
 from blackwheel.cli import options
 from blackwheel.cuda.driver import parse_driver
 from blackwheel.errors import InputError
-from blackwheel.tools.console import printable
+from blackwheel.system.console import printable
 
 
 def _package_archs(pairs: list[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
-            raise InputError(f"--package-arch {pair} has no `=`.", "Write it as vllm=12.0f.")
+            raise InputError(f"--package-arch {pair} has no `=`.", "Write it as PACKAGE=12.0f.")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
@@ -44,8 +44,17 @@ def build(
     jobs: options.Jobs = None,
     memory: options.Memory = None,
     index: options.IndexDir = options.DEFAULT_INDEX,
-    plan: Annotated[bool, typer.Option("--plan", help="Print the plan; build nothing.")] = False,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Print the plan and try the patches; build nothing.")
+    ] = False,
     retarget: Annotated[bool, typer.Option(help="Compile what is left as PTX.")] = True,
+    patch: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[PACKAGE=]FILE",
+            help="Your own patch, on top of the recipe's. Default: its first package. May repeat.",
+        ),
+    ] = None,
     skip_patch: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave a patch out. May repeat.")
     ] = None,
@@ -81,10 +90,10 @@ def build(
     ] = None,
 ) -> None:
     """Fetch, patch, build, audit and publish a recipe's wheels."""
-    from blackwheel.build import cluster, describe, run
+    from blackwheel.build import check, cluster, describe, run
     from blackwheel.build.notify import notifying
-    from blackwheel.build.plan import Request, make_plan
-    from blackwheel.build.record import Record
+    from blackwheel.build.plan import make_plan
+    from blackwheel.build.request import Request
 
     with notifying(None if plan else notify) as facts:
         planned = make_plan(
@@ -99,6 +108,7 @@ def build(
                 memory=options.gib(memory),
                 index=index,
                 retarget=retarget,
+                patches=patch or (),
                 skip_patches=skip_patch or (),
                 with_patches=with_patch or (),
                 system_cuda=system_cuda,
@@ -108,11 +118,12 @@ def build(
             )
         )
         if plan:
-            print(printable(describe.describe(planned)))
+            print(printable(describe.describe(planned)), flush=True)
+            check.check_sources(planned)
             return
-        record = Record(planned)
+        record = run.new_recorder(planned)
         facts |= {"RECORD": str(record.path), "REPORT": str(record.report)}
         done = run.build(planned, record)
         facts["MESSAGE"] = done.install
     print("Published:" if done.is_new else "Already published, and unchanged:")
-    print(*(f"  {name}" for name in done.wheels), "Install with:", done.install, sep="\n")
+    print(*(f"  {name}" for name in done.current.files), "Install with:", done.install, sep="\n")

@@ -11,8 +11,8 @@ import typer
 
 from blackwheel.cli import options
 from blackwheel.cuda.arch import parse_gpu
-from blackwheel.tools.console import printable
-from blackwheel.tools.table import table
+from blackwheel.system.console import printable
+from blackwheel.system.table import table
 
 
 def doctor(
@@ -25,19 +25,28 @@ def doctor(
         Path | None,
         typer.Option(metavar="PATH", help="The environment to check. Default: the active one."),
     ] = None,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Say if what is installed is yanked or out of date here."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check this machine and what is installed, or explain a log. Changes nothing."""
-    is_good = _log(log, gpu, python, as_json) if log else _host(gpu, driver, python, as_json)
-    if not is_good:
+    if not (_log(log, gpu, python, as_json) if log else _host(gpu, driver, python, index, as_json)):
         raise typer.Exit(1)
 
 
-def _host(gpu: list[str] | None, driver: str | None, python: Path | None, as_json: bool) -> bool:
+def _host(
+    gpu: list[str] | None,
+    driver: str | None,
+    python: Path | None,
+    index: Path | None,
+    as_json: bool,
+) -> bool:
     from blackwheel.audit.report import reports_json
     from blackwheel.doctor import host
 
-    found = host.examine(python, *options.machine(gpu, driver))
+    found = host.examine(python, *options.machine(gpu, driver), index)
     if as_json:
         fields = {"facts": found.facts, "problem": found.problem or None, "next": found.next}
         print(json.dumps({"schema": 1, **fields, "audit": reports_json(found.reports)}, indent=2))
@@ -57,12 +66,13 @@ def _host(gpu: list[str] | None, driver: str | None, python: Path | None, as_jso
 
 def _log(log: Path, gpu: list[str] | None, python: Path | None, as_json: bool) -> bool:
     from blackwheel.doctor import host, logs
-    from blackwheel.tools.gpus import local_gpus
+    from blackwheel.packages import engine
+    from blackwheel.system.gpus import local_gpus
 
     named = gpu or [each.capability for each in local_gpus()]
-    vllm = host.Environment(python).versions.get("vllm", "").partition("+")[0]
+    version = host.Environment(python).versions.get(engine.PROJECT, "").partition("+")[0]
     with open(sys.stdin.fileno() if str(log) == "-" else log, "rb") as stream:  # noqa: PTH123
-        found = logs.explain(stream, parse_gpu(named[0]) if named else None, vllm)
+        found = logs.explain(stream, parse_gpu(named[0]) if named else None, version)
     if as_json:
         print(json.dumps({"schema": 1, "diagnoses": [asdict(each) for each in found]}, indent=2))
         return bool(found)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,8 @@ import typer
 from blackwheel.cli import options
 from blackwheel.cli.options import DEFAULT_INDEX, IndexDir
 from blackwheel.errors import InputError
-from blackwheel.tools.console import counted, printable, size_text
-from blackwheel.tools.table import table
+from blackwheel.system.console import counted, printable, size_text
+from blackwheel.system.table import table
 
 app = typer.Typer(no_args_is_help=True, help="Look after an index.")
 
@@ -38,28 +39,37 @@ def publish(
 ) -> None:
     """Take any wheels through the audit gate, into the index."""
     from blackwheel.audit import gate
-    from blackwheel.index import publish
+    from blackwheel.index import naming, publish
 
-    gpus, version = options.machine(gpu, driver)
+    gpus, version = options.machine(gpu or list(map(str, naming.gpus_of(tree or ""))), driver)
     admitted = gate.admit_wheels(wheels, gpus, version, allow_jit, allow_no_gpu_code)
-    target = publish.tree_for(index, admitted, gpus, tree)
-    current, is_new = publish.publish(target, admitted)
-    print(f"Published as set {current.number}." if is_new else "Already published.")
-    print("Install with:", target.install_command(), sep="\n")
+    done = publish.publish(naming.tree_for(index, admitted, gpus, tree), admitted)
+    print(f"Published as set {done.current.number}." if done.is_new else "Already published.")
+    print("Install with:", done.install, sep="\n")
 
 
 @app.command("list")
 def list_(
-    index: IndexDir = DEFAULT_INDEX, tree: TreeName = None, as_json: options.Json = False
+    index: IndexDir = DEFAULT_INDEX,
+    tree: TreeName = None,
+    as_json: options.Json = False,
+    paths: Annotated[
+        bool, typer.Option("--paths", help="Print only the paths of the current sets' wheels.")
+    ] = False,
 ) -> None:
     """Show each tree's sets and their wheels."""
     from blackwheel.index import admin
 
     manifests = {each: each.read() for each in admin.existing_trees(index, tree)}
+    if paths:
+        for each, manifest in manifests.items():
+            print(*(each.file(n) for one in manifest.currents for n in one.files), sep="\n")
+        return
     if as_json:
         listed = {
             each.name: {
                 "current": manifest.current and manifest.current.number,
+                "stacks": {one.stack: one.number for one in manifest.currents},
                 "sets": [one.model_dump() for one in manifest.sets],
                 "files": {name: file.model_dump() for name, file in manifest.present.items()},
             }
@@ -69,26 +79,27 @@ def list_(
         return
     for each, manifest in manifests.items():
         for one in reversed(manifest.sets):
-            state = "current" if one is manifest.current else "older"
+            state = "current" if one is manifest.current_of(one.stack) else "older"
             state = state if one.yanked is None else f"yanked ({one.yanked})"
             files = {name: manifest.files[name] for name in one.files}
             rows = [[name, file.verdict, size_text(file.size)] for name, file in files.items()]
-            print(
-                printable(f"{each.name}, set {one.number}, {one.published}, {state}\n{table(rows)}")
-            )
+            title = f"{each.name}, set {one.number}, {one.published}, {state}, stack {one.stack}"
+            print(printable(f"{title}\n{table(rows)}"))
 
 
 def _change(index: Path, tree: str | None, which: str | None, reason: str | None) -> None:
     from blackwheel.index import admin
 
-    changed, numbers, current = admin.set_yanked(index, tree, which, reason)
+    change = admin.set_yanked(index, tree, which, reason)
     verb = "Brought back" if reason is None else "Yanked"
-    print(f"{verb} set {', '.join(map(str, numbers))} of {changed.name}.")
-    if current is None:
-        print("No set is current now.")
-    else:
-        print(f"Set {current.number} is current. Where another is installed, remove it first:")
-        print(changed.install_command())
+    what = f"set {', '.join(map(str, change.numbers))}" if change.numbers else which
+    print(printable(f"{verb} {what} of {change.tree.name}."))
+    for stack, current in change.currents.items():
+        if current is None:
+            print("No set is current now.")
+        else:
+            print(f"Set {current.number} is current. Install with:")
+            print(change.tree.install_command(stack) + " --force-reinstall" * change.same_versions)
 
 
 @app.command()
@@ -112,7 +123,7 @@ def unyank(which: Which = None, index: IndexDir = DEFAULT_INDEX, tree: TreeName 
 def prune(
     index: IndexDir = DEFAULT_INDEX,
     tree: TreeName = None,
-    keep: Annotated[int, typer.Option(min=1, metavar="N", help="Sets to keep in each tree.")] = 1,
+    keep: Annotated[int, typer.Option(min=1, metavar="N", help="Sets to keep of a stack.")] = 1,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Delete the sets that are older than the current one."""
@@ -172,6 +183,9 @@ def serve(
 
     trees = admin.existing_trees(index)
     listener, url = serve.listen(host, port)
-    print(f"Serving {index} at {url}/", *(tree.install_command(url) for tree in trees), sep="\n")
+    print(f"Serving {index} at {url}/")
+    for tree in trees:
+        with suppress(InputError):  # the front page names a damaged tree
+            print(*(tree.install_command(stack, url) for stack in tree.read().stacks), sep="\n")
     sys.stdout.flush()
     serve.serve(index, listener)

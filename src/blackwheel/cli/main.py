@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 import traceback
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -15,8 +16,8 @@ import typer
 from blackwheel import __version__
 from blackwheel.cli import audit, build, doctor, index, models, retarget, smoke, state
 from blackwheel.errors import BlackwheelError, InputError
-from blackwheel.tools.console import printable
-from blackwheel.tools.home import home
+from blackwheel.system.console import printable
+from blackwheel.system.home import home
 
 INTERRUPTED = 130
 
@@ -56,8 +57,9 @@ def _root(
 
 
 def _keep_traceback() -> str:
-    log = home() / "logs" / "errors.log"
-    with contextlib.suppress(OSError):
+    log = Path("its traceback")
+    with contextlib.suppress(OSError, InputError):
+        log = home() / "logs" / "errors.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a", errors="replace") as stream:
             stream.write(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}\n{traceback.format_exc()}")
@@ -72,7 +74,12 @@ def _explain(error: Exception) -> BlackwheelError:
         return InputError(f"Unexpected {error!r}.", f"This is a bug. Report it, with {log}.")
     cause = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return InputError(cause, "Free some space (see `blackwheel clean`), and run it again.")
+        from blackwheel.system import machine, process
+
+        folder = Path(error.filename).parent if error.filename else machine.fullest([home()])[1]
+        return InputError(
+            cause if error.filename else f"{cause}: {folder}", process.space_for(folder)
+        )
     return InputError(cause, "Check the path and its permissions.")
 
 

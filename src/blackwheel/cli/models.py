@@ -8,21 +8,24 @@ import typer
 
 from blackwheel.cli import options
 from blackwheel.errors import InputError
-from blackwheel.tools.console import printable
-from blackwheel.tools.table import table
+from blackwheel.system.console import printable
+from blackwheel.system.table import table
 
 if TYPE_CHECKING:
     from blackwheel.models.check import ModelCheck
 
 
 def _as_text(check: "ModelCheck") -> str:
-    from blackwheel.packages.flashinfer import short_name
+    from blackwheel.packages import kernel_library
 
     rows = [
         ["attention", ", ".join(check.attention)],
         ["linear", ", ".join(check.linear)],
         ["MoE", ", ".join(check.moe)],
-        *(["built" if m.built else "MISSING", short_name(m.name)] for m in check.modules),
+        *(
+            ["built" if m.built else "MISSING", kernel_library.short_name(m.name)]
+            for m in check.modules
+        ),
         ["compiles at start", ", ".join(check.compiles_at_start)],
         *(["not seen", text] for text in check.not_seen),
     ]

@@ -7,7 +7,7 @@ import typer
 
 from blackwheel.cuda.arch import Arch, parse_gpu
 from blackwheel.cuda.driver import Driver, parse_driver
-from blackwheel.tools.console import say
+from blackwheel.system.console import say
 
 DEFAULT_GPU = Arch(12, 0)
 DEFAULT_INDEX = Path("wheelhouse")
@@ -51,7 +51,7 @@ def machine(gpus: list[str] | None, driver: str | None) -> tuple[list[Arch], Dri
     """The GPUs and the driver to judge for. The local driver goes only with the local GPUs."""
     chosen = [parse_gpu(part) for text in gpus or () for part in text.replace(";", ",").split(",")]
     if not chosen:
-        from blackwheel.tools.gpus import local_gpus
+        from blackwheel.system.gpus import local_gpus
 
         local = local_gpus()
         chosen = [parse_gpu(gpu.capability) for gpu in local] or [DEFAULT_GPU]

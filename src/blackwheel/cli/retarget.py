@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from blackwheel.cli import options
-from blackwheel.tools.console import printable
+from blackwheel.system.console import printable
 
 
 def retarget(
@@ -31,7 +31,7 @@ def retarget(
     """Compile a wheel's PTX now, so that the driver does not have to."""
     from blackwheel.audit import gate, render
     from blackwheel.audit.report import Verdict
-    from blackwheel.index import publish
+    from blackwheel.index import naming, publish
     from blackwheel.retarget import command
     from blackwheel.retarget.wheel import Settings
 
@@ -46,6 +46,6 @@ def retarget(
     if index:
         accepted = (Verdict.NATIVE, Verdict.NO_GPU_CODE)
         admitted = [gate.admit(*wheel, accepted, "Nothing was published.") for wheel in done.wheels]
-        tree = publish.tree_for(index, admitted, gpus)
-        publish.publish(tree, admitted, rebuilt=True)
-        print("\nPublished. Install with:", tree.install_command(), sep="\n")
+        tree = naming.tree_for(index, admitted, gpus)
+        published = publish.publish(tree, admitted, rebuilt=True)
+        print("\nPublished. Install with:", published.install, sep="\n")

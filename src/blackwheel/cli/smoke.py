@@ -10,7 +10,8 @@ import typer
 
 from blackwheel.cli import options
 from blackwheel.errors import InputError
-from blackwheel.tools.console import printable
+from blackwheel.packages import engine
+from blackwheel.system.console import printable
 
 if TYPE_CHECKING:
     from blackwheel.doctor.smoke import Result
@@ -18,7 +19,11 @@ if TYPE_CHECKING:
 
 def _details(result: "Result") -> list[str]:
     chosen = [name for names in result.chosen.values() for name in names]
-    parts = {"vLLM chose": chosen, "ran": result.kernels, "nvcc compiled": result.compiled}
+    parts = {
+        f"{engine.TITLE} chose": chosen,
+        "ran": result.kernels,
+        "nvcc compiled": result.compiled,
+    }
     return [f"{title}: {', '.join(names)}" for title, names in parts.items() if names]
 
 
@@ -67,5 +72,6 @@ def smoke(
     if "pass" not in outcomes:
         raise InputError(
             f"No check could run: {results[0].reason}.",
-            "Run this on the GPU machine, with --python naming the environment that has vLLM.",
+            "Run this on the GPU machine, with --python naming the environment that has "
+            f"{engine.TITLE}.",
         )

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from blackwheel.errors import InputError
-from blackwheel.tools.console import printable, size_text
-from blackwheel.tools.home import home
-from blackwheel.tools.table import table
+from blackwheel.packages import engine
+from blackwheel.system.console import printable, size_text
+from blackwheel.system.home import home
+from blackwheel.system.table import table
 
 recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, and write their locks.")
 
@@ -18,7 +19,7 @@ recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, and write the
 def list_() -> None:
     """Show the shipped recipes."""
     from blackwheel.recipes import recipe
-    from blackwheel.tools import config
+    from blackwheel.system import config
 
     shipped = recipe.shipped_recipes().items()
     rows = [
@@ -30,14 +31,16 @@ def list_() -> None:
 @recipe_app.command()
 def lock(
     version: Annotated[str, typer.Argument(help="The first package's new version: 0.34.0.")],
-    recipe: Annotated[str, typer.Option(metavar="NAME|PATH", help="Where to start.")] = "vllm-0.35",
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME|PATH", help="Where to start.")
+    ] = engine.RECIPES[0],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The new recipe.")] = None,
 ) -> None:
     """Write a recipe for another version, and say which patches still apply."""
     from packaging.version import InvalidVersion, Version
 
-    from blackwheel.build.relock import relock
     from blackwheel.recipes.recipe import find_recipe
+    from blackwheel.recipes.upgrade import relock
 
     try:
         wanted = Version(version.rpartition("==")[2])
@@ -50,8 +53,22 @@ def lock(
 
 
 @recipe_app.command()
+def solve(
+    what: Annotated[
+        str, typer.Argument(metavar="NAME|PATH", help="A recipe, or a lock of a toolchain.")
+    ],
+) -> None:
+    """Solve a recipe's Python locks, or a toolchain's lock from its specs, and write them."""
+    from blackwheel.recipes import locks
+    from blackwheel.recipes.recipe import find_recipe
+
+    for path, differs in locks.solve(find_recipe(what)).items():
+        print(printable(f"{path} {'was written' if differs else 'is up to date'}"))
+
+
+@recipe_app.command()
 def modules(
-    recipe: Annotated[str, typer.Option(metavar="NAME|PATH")] = "vllm-0.35",
+    recipe: Annotated[str, typer.Option(metavar="NAME|PATH")] = engine.RECIPES[0],
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit 1 if a lock would change.")
     ] = False,

@@ -16,12 +16,14 @@ from blackwheel.audit.report import Report, Verdict
 from blackwheel.cuda.arch import Arch, parse_arch
 from blackwheel.cuda.driver import Driver, driver_for_cuda, first_release
 from blackwheel.errors import InputError
-from blackwheel.tools import gpus as local
-from blackwheel.tools import machine, process
-from blackwheel.tools.console import size_text
-from blackwheel.tools.home import home
+from blackwheel.index import installed
+from blackwheel.packages import SERVING_STACK, engine, kernel_library
+from blackwheel.system import gpus as local
+from blackwheel.system import machine, process
+from blackwheel.system.console import size_text
+from blackwheel.system.home import home
 
-_PACKAGES = ("vllm", "flashinfer-python", "flashinfer-jit-cache", "torch")
+_PACKAGES = (*SERVING_STACK, "torch")
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,16 @@ class Environment:
         if not self.sites:
             raise InputError(f"{root} is not a Python environment.", "Give its folder as --python.")
         found = metadata.distributions(path=[str(site) for site in self.sites])
-        self.versions: dict[str, str] = {
-            canonicalize_name(d.name): d.version for d in found if d.name
-        }
+        self._found = {str(canonicalize_name(each.name)): each for each in found if each.name}
+        self.versions = {name: each.version for name, each in self._found.items()}
+
+    @property
+    def builds(self) -> installed.Installed:
+        def build_tag(name: str) -> int:
+            match = re.search(r"(?m)^Build: *(\d+)", self._found[name].read_text("WHEEL") or "")
+            return int(match[1]) if match else 0
+
+        return {name: (version, build_tag(name)) for name, version in self.versions.items()}
 
     def files(self, pattern: str) -> list[Path]:
         return [path for site in self.sites for path in sorted(site.glob(pattern))]
@@ -80,8 +89,11 @@ def _triton_knows(environment: Environment, gpu: Arch) -> bool | None:
     return f"'{parse_arch(gpu.best_target)}'" in listing
 
 
-def examine(python: Path | None, gpus: list[Arch], driver: Driver | None) -> Checkup:
+def examine(
+    python: Path | None, gpus: list[Arch], driver: Driver | None, index: Path | None = None
+) -> Checkup:
     environment = Environment(python)
+    behind = installed.mismatches(index, environment.builds, gpus) if index else []
     cuda = environment.torch_cuda
     triton = {gpu: _triton_knows(environment, gpu) for gpu in gpus}
     disk = next(folder for folder in (home(), *home().parents) if folder.exists())
@@ -100,6 +112,12 @@ def examine(python: Path | None, gpus: list[Arch], driver: Driver | None) -> Che
     # NVIDIA's own libraries are not ours to mend, and they are most of the bytes.
     subjects = inputs.without(inputs.resolve(str(environment.root)), ["nvidia*"])
     reports = judge.audit(subjects, gpus, driver)
+    if index:
+        facts["index"] = f"{index}: " + (
+            "differs" if behind else "nothing is yanked or out of date"
+        )
+    if behind:
+        return Checkup(facts, reports, " ".join(each.problem for each in behind), behind[0].remedy)
     return Checkup(facts, reports, *_next_step(environment, reports, triton, driver))
 
 
@@ -118,7 +136,7 @@ def _next_step(
         problem = f"This GPU and torch need driver {needed}, and the driver is {driver}."
         return problem, f"Install driver {needed} or newer."
     wheels = [(wheel, report.gpu) for report in reports for wheel in report.wheels]
-    wheels.sort(key=lambda pair: (not pair[0].name.startswith("vllm-"), pair[0].name))
+    wheels.sort(key=lambda pair: (not pair[0].name.startswith(f"{engine.PROJECT}-"), pair[0].name))
     for verdict in (Verdict.FAILS, Verdict.JIT):
         for wheel, gpu in wheels:
             if wheel.verdict is verdict:
@@ -126,11 +144,12 @@ def _next_step(
                 causes = wheel.errors or [f for f in wheel.findings if f.code == "needs-jit"]
                 finding = min(causes, key=lambda each: each.code == "ptx-too-new")
                 return f"{wheel.name} on {gpu}: {finding.message}", finding.remedy
-    if "vllm" not in versions:
-        return "vLLM is not installed in this environment.", build
-    cache, flashinfer = versions.get("flashinfer-jit-cache"), versions.get("flashinfer-python")
-    if cache and cache.partition("+")[0] != (flashinfer or "").partition("+")[0]:
-        return f"flashinfer-jit-cache {cache} does not belong to FlashInfer {flashinfer}.", build
+    if engine.PROJECT not in versions:
+        return f"{engine.TITLE} is not installed in this environment.", build
+    name, title = kernel_library.CACHE_PROJECT, kernel_library.TITLE
+    cache, library = versions.get(name), versions.get(kernel_library.PROJECT)
+    if cache and cache.partition("+")[0] != (library or "").partition("+")[0]:
+        return f"{name} {cache} does not belong to {title} {library}.", build
     for gpu in (gpu for gpu, knows in triton.items() if knows is False):
         release = ".".join(map(str, first_release(gpu).cuda))
         problem = f"Triton's ptxas does not know {gpu}. It needs one from CUDA {release} or newer."

@@ -1,6 +1,5 @@
 """Explains a crash or a failed build from its log, in bounded memory."""
 
-import codecs
 import gzip
 import io
 import re
@@ -10,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import webencodings
 from pydantic import Field
 
+from blackwheel import packages
 from blackwheel.cuda.arch import Arch
 from blackwheel.errors import DamagedError
-from blackwheel.tools import config
+from blackwheel.system import config
 
 _CHUNK = 1 << 22
 _OVERLAP = 4096
@@ -51,13 +52,10 @@ class Diagnosis:
 def _chunks(stream: io.BufferedReader) -> Iterator[bytes]:
     """The log as UTF-8, from plain text, gzip or PowerShell's UTF-16."""
     source = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
-    wide = None
     try:
-        while chunk := source.read(_CHUNK):
-            if wide is None:
-                is_wide = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                wide = is_wide and codecs.getincrementaldecoder("utf-16")("replace")
-            yield wide.decode(chunk).encode() if wide else chunk
+        chunks = iter(lambda: source.read(_CHUNK), b"")
+        for text in webencodings.iter_decode(chunks, webencodings.UTF8)[0]:
+            yield str(text).encode()
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise DamagedError(f"the log does not unpack: {error}") from error
 
@@ -90,22 +88,23 @@ def _first(rule: Rule, text: bytes) -> tuple[int, str, tuple[str, ...]] | None:
     return min(found, default=None)
 
 
-def explain(stream: io.BufferedReader, gpu: Arch | None, vllm: str | None) -> list[Diagnosis]:
+def explain(stream: io.BufferedReader, gpu: Arch | None, installed: str | None) -> list[Diagnosis]:
     """Each known fault once, in the log's order. With no GPU given, the log may name it."""
-    rules = config.load(Path(__file__).with_name("rules.toml"), _Rules).rules
+    paths = (*packages.LOG_RULES, Path(__file__).with_name("rules.toml"))
+    rules = [rule for path in paths for rule in config.load(path, _Rules).rules]
     hits: dict[Rule, tuple[int, str, tuple[str, ...]]] = {}
     unseen = {word.encode() for rule in rules for word in rule.context} | set(_GB10)
     version = None
     for first_line, text in _windows(stream):
         unseen = {word for word in unseen if word not in text}
-        version = version or _vllm_version(text)
+        version = version or _engine_version(text)
         for rule in rules:
             if rule not in hits and (hit := _first(rule, text)):
                 hits[rule] = (first_line + text.count(b"\n", 0, hit[0]), *hit[1:])
 
     assumed = gpu or (Arch(12, 0) if unseen.issuperset(_GB10) else Arch(12, 1))
     names = {"gpu": str(assumed), "target": assumed.best_target}
-    names["vllm"] = f"vllm=={version or vllm or 'VERSION'}"
+    names["engine"] = f"{packages.engine.PROJECT}=={version or installed or 'VERSION'}"
     found = []
     for rule, (line, evidence, groups) in hits.items():
         in_context = not rule.context or not unseen.issuperset(map(str.encode, rule.context))
@@ -116,9 +115,8 @@ def explain(stream: io.BufferedReader, gpu: Arch | None, vllm: str | None) -> li
     return sorted(found, key=lambda each: each.line)
 
 
-def _vllm_version(text: bytes) -> str | None:
-    at = text.find(b"LLM engine (v")
-    match = re.compile(rb"LLM engine \(v(\d[\w.]*)").match(text, max(at, 0))
+def _engine_version(text: bytes) -> str | None:
+    match = packages.engine.VERSION_IN_LOG.search(text)
     return match[1].decode() if match else None
 
 

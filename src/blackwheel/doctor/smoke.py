@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from blackwheel import __version__
-from blackwheel.doctor import checks
 from blackwheel.errors import InputError
 from blackwheel.models.model import Model
-from blackwheel.packages import flashinfer, vllm
-from blackwheel.tools import files, process
-from blackwheel.tools.gpus import local_gpus
+from blackwheel.packages import engine, kernel_library
+from blackwheel.packages.smoke import checks
+from blackwheel.system import files, process
+from blackwheel.system.gpus import local_gpus
 
 _TIMEOUT = 900
-# Each tiny model, eagerly and as `vllm serve` runs it: with torch.compile and CUDA graphs.
+# Each tiny model, eagerly and as a server runs it: with torch.compile and CUDA graphs.
 _SERVED = {
     f"serve-{kind}{ending}": (kind, arguments)
-    for kind in vllm.TINY_MODELS
+    for kind in engine.TINY_MODELS
     for ending, arguments in (("", ["--enforce-eager"]), ("-graphs", []))
 }
 NAMES = (*checks.CHECKS, *_SERVED)
@@ -34,7 +34,7 @@ class Result:
     result: str
     reason: str
     chosen: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The attention backends and the linear and MoE kernels that vLLM chose."""
+    """The attention backends and the linear and MoE kernels that the engine chose."""
     kernels: Sequence[str] = ()
     """The GPU functions that ran."""
     compiled: Sequence[str] = ()
@@ -62,14 +62,16 @@ def _served(
     with files.scratch_dir() as folder:
         request, out = folder / "request.json", folder / "result.json"
         files.write_json(request, {"kind": kind, "arguments": arguments, "out": str(out)})
-        argv: process.Argv = [python, vllm.PROGRAMS / "__main__.py", "smoke", request]
-        done = process.capture(argv, env=env | vllm.ONE_PROCESS, timeout=_TIMEOUT if kind else None)
+        argv: process.Argv = [python, engine.PROGRAMS / "__main__.py", "smoke", request]
+        done = process.capture(
+            argv, env=env | engine.ONE_PROCESS, timeout=_TIMEOUT if kind else None
+        )
         log = files.new_log(f"smoke-{(kind and name) or 'model'}")
         files.write_atomic(log, done.stdout + done.stderr)
         if not out.exists():
             return _crashed(name, done)
         report = json.loads(out.read_bytes())
-    logged = re.findall(flashinfer.COMPILING, done.stdout + done.stderr)  # by other ranks too
+    logged = re.findall(kernel_library.COMPILING, done.stdout + done.stderr)  # by other ranks too
     report["compiled"] = sorted({*report["compiled"], *logged})
     if report["result"] == "fail":
         report["reason"] += f" (see {log})" if done.stdout else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from blackwheel.errors import InputError
 from blackwheel.index.manifest import Manifest, WheelSet
 from blackwheel.index.tree import CURRENT, Tree, trees, writing
-from blackwheel.tools import files
+from blackwheel.system import files
 
 
 def existing_trees(root: Path, name: str | None = None) -> list[Tree]:
@@ -28,17 +28,36 @@ def _named(manifest: Manifest, which: str | None, yanking: bool) -> list[WheelSe
     return [s for s in manifest.sets if which == str(s.number) or Path(which).name in s.files]
 
 
-def set_yanked(
-    root: Path, tree_name: str | None, which: str | None, reason: str | None
-) -> tuple[Tree, list[int], WheelSet | None]:
-    """Yank sets, or with no reason bring them back. Returns them and the set now current."""
-    candidates = existing_trees(root, tree_name)
+def _bar(manifest: Manifest, sets: list[WheelSet], wheel: str, reason: str | None) -> None:
+    """A yank by a wheel's name bars that wheel. Any other bars all that it takes out of use."""
+    names = {name for each in sets for name in each.files}
+    if reason is not None:
+        names = {wheel} if wheel in manifest.files else names & manifest.yanked().keys()
+    for name in (names | {wheel}) & manifest.files.keys():
+        manifest.files[name].barred = reason
+
+
+@dataclass(frozen=True)
+class Change:
+    """`currents` holds the set that is current now, for each stack that changed."""
+
+    tree: Tree
+    numbers: list[int]
+    currents: dict[str, WheelSet | None]
+    same_versions: bool
+    """Whether pip cannot tell the set from the one that it replaces."""
+
+
+def set_yanked(root: Path, tree_name: str | None, which: str | None, reason: str | None) -> Change:
+    """Yank sets, or with no reason bring them back."""
+    candidates, wheel = existing_trees(root, tree_name), Path(which or "").name
     with writing(root):
         found = [
             (tree, manifest, sets)
             for tree in candidates
             for manifest in [tree.read()]
-            if (sets := _named(manifest, which, reason is not None))
+            for sets in [_named(manifest, which, reason is not None)]
+            if sets or wheel in manifest.files
         ]
         if not found:
             raise InputError(
@@ -49,10 +68,19 @@ def set_yanked(
             names = ", ".join(tree.name for tree, _, _ in found)
             raise InputError(f"That fits several trees: {names}.", "Choose one with --tree.")
         tree, manifest, sets = found[0]
+        before = {name for each in manifest.currents for name in each.files}
         for each in sets:
-            each.yanked = reason
+            each.yanked, each.revision = reason, each.revision + 1
+        _bar(manifest, sets, wheel, reason)
         tree.commit(manifest)
-    return tree, [each.number for each in sets], manifest.current
+        tree.tidy()
+    after = {name for each in manifest.currents for name in each.files}
+    gone, came = (
+        {(manifest.files[name].project, manifest.files[name].version) for name in names}
+        for names in (before - after, after - before)
+    )
+    currents = {each.stack: manifest.current_of(each.stack) for each in sets}
+    return Change(tree, [each.number for each in sets], currents, bool(gone & came))
 
 
 @dataclass(frozen=True)
@@ -64,15 +92,21 @@ class Pruning:
 
 def _prunable(tree: Tree, manifest: Manifest, keep: int) -> Pruning:
     """What is older than the sets to keep. A newer yanked set stays, to bar its rebuild."""
-    live = [each.number for each in manifest.sets if each.yanked is None][-keep:]
-    old = [each.number for each in manifest.sets if live and each.number < live[0]]
+    kept = {stack: manifest.live(stack)[-keep:] for stack in manifest.stacks}
+    old = [s.number for s in manifest.sets if kept[s.stack] and s.number < kept[s.stack][0].number]
     needed = {name for each in manifest.sets if each.number not in old for name in each.files}
     wheels = {name: file.size for name, file in manifest.present.items() if name not in needed}
     return Pruning(tree, old, wheels)
 
 
 def plan_pruning(root: Path, tree_name: str | None, keep: int) -> list[Pruning]:
-    planned = (_prunable(tree, tree.read(), keep) for tree in existing_trees(root, tree_name))
+    """This also removes what a killed run left."""
+    found = existing_trees(root, tree_name)
+    for tree in found:
+        if any(tree.file(name).exists() for name in tree.leftovers(tree.read())):
+            with writing(root):
+                tree.tidy()
+    planned = (_prunable(tree, tree.read(), keep) for tree in found)
     return [each for each in planned if each.sets]
 
 
@@ -86,11 +120,11 @@ def prune(planned: Pruning, keep: int) -> None:
         for name in planned.wheels:
             manifest.files[name].pruned = True
         tree.commit(manifest)
-        tree.remove_pruned(manifest)
+        tree.tidy()
 
 
 def problems(tree: Tree) -> Iterator[str]:
-    """Each file that is missing or changed."""
+    """Each file that is missing, changed or not listed."""
     try:
         manifest = tree.read()
     except InputError as error:
@@ -103,6 +137,10 @@ def problems(tree: Tree) -> Iterator[str]:
             yield f"missing: {path}"
         elif files.sha256_file(path) != sha256:
             yield f"changed: {path}"
+    known = manifest.stored().keys() | tree.leftovers(manifest)
+    yield from (
+        f"unlisted: {p}" for p in sorted(tree.file("").glob("*.whl")) if p.name not in known
+    )
 
 
 def verify(root: Path, tree_name: str | None) -> tuple[int, list[str]]:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import jinja2
 
-from blackwheel.index.manifest import File, Manifest
+from blackwheel.index.manifest import File, Manifest, requirements_name
 
 
 @functools.cache
@@ -74,15 +74,16 @@ def project_json(
     }
 
 
-def front_page(manifests: Mapping[str, Manifest]) -> str:
-    return _templates().get_template("front.html").render(manifests=manifests)
+def front_page(manifests: Mapping[str, Manifest | None]) -> str:
+    page = _templates().get_template("front.html")
+    return page.render(manifests=manifests, requirements_name=requirements_name)
 
 
 def tree_pages(manifest: Manifest) -> dict[str, str]:
     """Every derived file of a tree, by its path in the tree."""
     yanked = manifest.yanked()
     return {
-        "requirements.txt": manifest.requirements(),
+        **manifest.requirements(),
         "simple/index.html": projects_page(manifest),
         **{
             f"simple/{project}/index.html": project_page(project, files, yanked)

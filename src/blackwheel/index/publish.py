@@ -1,141 +1,135 @@
 """Adds a set of admitted wheels to a tree: all of them or none."""
 
-import hashlib
-import json
 import re
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from email.parser import BytesHeaderParser
-from pathlib import Path
 
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import Version
-
+from blackwheel import packages
 from blackwheel.audit.gate import Admitted
-from blackwheel.cuda.arch import Arch
 from blackwheel.errors import InputError, RefusedError
-from blackwheel.index.manifest import File, Manifest, WheelSet
-from blackwheel.index.tree import Tree, trees, writing
-from blackwheel.tools import files
-from blackwheel.wheels import provenance, repack
-from blackwheel.wheels.archive import Wheel
+from blackwheel.index.manifest import BUILD_MARK, MAIN, OTHER, Manifest, WheelSet
+from blackwheel.index.store import identity, store
+from blackwheel.index.tree import Tree, writing
+
+
+@dataclass(frozen=True)
+class Stack:
+    """What a recipe says belongs together. Nothing else stays in its set."""
+
+    projects: tuple[str, ...]
+    pins: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        return MAIN if MAIN in self.projects else self.projects[0]
+
+
+@dataclass(frozen=True)
+class Published:
+    tree: Tree
+    current: WheelSet
+    is_new: bool
+    names: tuple[str, ...]
+    """What each of the given wheels is called in the index."""
+
+    @property
+    def install(self) -> str:
+        return self.tree.install_command(self.current.stack)
 
 
 def publish(
-    tree: Tree,
-    wheels: Sequence[Admitted],
-    pins: Mapping[str, str] | None = None,
-    *,
-    rebuilt: bool = False,
-) -> tuple[WheelSet, bool]:
-    """Return the current set, and whether it is new.
+    tree: Tree, wheels: Sequence[Admitted], stack: Stack | None = None, *, rebuilt: bool = False
+) -> Published:
+    """The new set is the stack's current one with these wheels put in.
 
-    The new set is the current one with these wheels put in. A taken name is refused,
-    unless the wheels are `rebuilt` by us: then they get the next build tag.
+    Wheels that were `rebuilt` by us get a version of their own. Any other keeps its name, and is
+    refused if that is taken.
     """
-    with writing(tree.root):
+    with writing(tree.root), tree.receiving() as incoming:
         manifest = tree.read()
+        name = stack.name if stack else _stack_for(manifest, wheels)
+        before = manifest.current_of(name)
         known = [_known_as(manifest, wheel, rebuilt) for wheel in wheels]
-        yanked = manifest.yanked()
-        if all(known) and (again := next((name for name in known if name in yanked), None)):
-            raise RefusedError(
-                f"{again} is already in the index, and was yanked ({yanked[again]}).",
-                "Change an input, or bring it back with `blackwheel index unyank`.",
-            )
-        before = manifest.current
         if before and all(known) and not rebuilt:
-            return before, False
-        for wheel in wheels:
-            _refuse_a_rival(manifest, wheel.path.name)
-        for partial in tree.file("").glob(".*.partial"):
-            partial.unlink()
-
+            return Published(tree, before, False, tuple(map(str, known)))
         names = [
-            name or _store(tree, manifest, wheel, rebuilt)
-            for name, wheel in zip(known, wheels, strict=True)
+            found or store(incoming, manifest, wheel, numbered=rebuilt)
+            for found, wheel in zip(known, wheels, strict=True)
         ]
-        added = [manifest.files[name] for name in names]
-        for file in added:
-            if any(file is not other and file.replaces(other) for other in added):
-                raise InputError(f"The set has {file.project} twice.", "Publish one at a time.")
-        kept = [
-            name
-            for name in (before.files if before else ())
-            if not any(file.replaces(manifest.files[name]) for file in added)
-        ]
-        new = WheelSet(
-            number=max((each.number for each in manifest.sets), default=0) + 1,
-            published=datetime.now(UTC).isoformat(timespec="seconds"),
-            files=sorted({*kept, *names}),
-            pins={**(before.pins if before else {}), **(pins or {})},
-        )
-        if before and all(known) and (before.files, before.pins) == (new.files, new.pins):
-            return before, False
-        manifest.sets.append(new)
-        tree.commit(manifest)
-        return new, True
+        kept = _kept(manifest, before, names)
+        strays = [n for n in kept if stack and manifest.files[n].project not in stack.projects]
+        content = sorted({*kept, *names} - set(strays))
+        pins = dict(stack.pins if stack else before.pins if before else {})
+        if before and (before.files, before.pins) == (content, pins):
+            return Published(tree, before, False, tuple(names))
+        _refuse_a_yanked_set(manifest, content, pins)
+        if before and before.mixed:
+            _rehouse(manifest, strays)
+        new = _append(manifest, name, content, pins)
+        tree.commit_received(manifest)
+        return Published(tree, new, True, tuple(names))
 
 
-def tree_for(
-    root: Path, wheels: Sequence[Admitted], gpus: Sequence[Arch], name: str | None = None
-) -> Tree:
-    """The tree for these wheels: by the label of a build, or by their CUDA and the GPUs."""
-    if name is not None:
-        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
-            raise InputError(f"{name!r} is not a tree's name.", "Write it as cu130/sm120a.")
-        return Tree(root, name)
-    target = ".".join(gpu.label for gpu in sorted(gpus))
-    names = set()
-    for wheel in wheels:
-        label = re.search(r"\+(cu\d+)\.(sm[\w.]+)-", wheel.path.name)
-        if label and re.sub(r"(?<=\d)[af]", "", label[2]) == target:
-            names.add(f"{label[1]}/{label[2]}")
-        elif cuda := wheel.audits[0]["wheels"][0]["cuda"]:
-            names.add(f"cu{cuda.replace('.', '')}/{target}")
-    if not names:  # no GPU code: the one tree of these GPUs, if there is one
-        known = (tree.name for tree in trees(root))
-        names = {n for n in known if re.sub(r"(?<=\d)[af]", "", n).endswith(f"/{target}")}
-    if len(names) != 1:
-        raise InputError(
-            f"These wheels do not name one tree ({', '.join(sorted(names)) or 'none fits'}).",
-            f"Use `blackwheel publish` with --tree, such as --tree cu130/{target}.",
-        )
-    return Tree(root, names.pop())
+def _stack_for(manifest: Manifest, wheels: Sequence[Admitted]) -> str:
+    """The stack that has these projects already, or else the one for all the rest."""
+    projects = {identity(wheel.path.name).project for wheel in wheels}
+    if MAIN in projects or (MAIN in manifest.stacks and projects <= set(packages.SERVING_STACK)):
+        return MAIN
+    holders = (s for s in reversed(manifest.sets) if projects <= set(manifest.projects_of(s)))
+    return next((each.stack for each in holders if each.stack != MAIN or not each.mixed), OTHER)
 
 
-def _identity(name: str) -> tuple[str, str, int, str]:
-    """The project, version, build number and tags of a wheel's name."""
-    try:
-        project, version, build, _ = parse_wheel_filename(name)
-    except InvalidWheelFilename as error:
-        raise InputError(f"{error}.", "Give the file its original name.") from error
-    tag = "-".join(name.removesuffix(".whl").split("-")[-3:])
-    return project, str(version), build[0] if build else 0, tag
+def _kept(manifest: Manifest, before: WheelSet | None, names: Sequence[str]) -> list[str]:
+    added = [manifest.files[name] for name in dict.fromkeys(names)]
+    for name in names:
+        _refuse_a_rival(manifest, name)
+    for file in added:
+        if any(file is not other and file.replaces(other) for other in added):
+            raise InputError(f"The set has {file.project} twice.", "Publish one at a time.")
+    return [
+        name
+        for name in (before.files if before else ())
+        if not any(file.replaces(manifest.files[name]) for file in added)
+    ]
 
 
-def _builds(manifest: Manifest, name: str) -> dict[str, File]:
-    """The files that differ from this name by their build tag at most, oldest first."""
-    project, version, _, tag = _identity(name)
-    same = (
-        (other, file)
-        for other, file in manifest.files.items()
-        if (file.project, file.version, file.tag) == (project, version, tag)
+def _append(manifest: Manifest, stack: str, files: list[str], pins: dict[str, str]) -> WheelSet:
+    number = max((each.number for each in manifest.sets), default=0) + 1
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    manifest.sets.append(
+        WheelSet(number=number, published=now, files=files, pins=pins, stack=stack)
     )
-    return dict(sorted(same, key=lambda item: item[1].build))
+    return manifest.sets[-1]
+
+
+def _rehouse(manifest: Manifest, strays: Collection[str]) -> None:
+    """Keep installable what leaves a mixed set, unless a newer set has its project."""
+    newer = {p for each in manifest.currents if not each.mixed for p in manifest.projects_of(each)}
+    if names := [name for name in strays if manifest.files[name].project not in newer]:
+        before = manifest.current_of(OTHER)
+        _append(manifest, OTHER, sorted({*_kept(manifest, before, names), *names}), {})
+
+
+def _refuse_a_yanked_set(manifest: Manifest, files: list[str], pins: dict[str, str]) -> None:
+    for each in manifest.sets:
+        if each.yanked is not None and (each.files, each.pins) == (files, pins):
+            raise RefusedError(
+                f"These wheels are set {each.number} again, which was yanked ({each.yanked}).",
+                f"Change an input, or bring it back with `blackwheel index unyank {each.number}`.",
+            )
 
 
 def _refuse_a_rival(manifest: Manifest, name: str) -> None:
     """Installers rank a manylinux tag before a build tag, so the older wheel could win."""
 
-    def platform(tag: str) -> str:
-        return re.sub(r"manylinux_\d+_\d+", "linux", tag)
+    def slot(other: str) -> tuple[str, str, str]:
+        file = manifest.files[other]
+        return file.project, file.version, re.sub(r"manylinux_\d+_\d+", "linux", file.tag)
 
-    project, version, _, tag = _identity(name)
-    yanked = manifest.yanked()
-    for other, file in manifest.present.items():
-        same = (file.project, file.version, platform(file.tag)) == (project, version, platform(tag))
-        if same and file.tag != tag and other not in yanked:
+    listed = {each for one in manifest.sets if one.yanked is None for each in one.files}
+    for other in listed:
+        if slot(other) == slot(name) and manifest.files[other].tag != manifest.files[name].tag:
             raise RefusedError(
                 f"Installers could take {other}, which is in the index, for {name}.",
                 "Give another --index, or yank that wheel first.",
@@ -144,73 +138,21 @@ def _refuse_a_rival(manifest: Manifest, name: str) -> None:
 
 def _known_as(manifest: Manifest, wheel: Admitted, rebuilt: bool) -> str | None:
     """The name under which these bytes are published already."""
-    name = wheel.path.name
-    if not rebuilt:
-        taken = manifest.files.get(name)
-        if taken and taken.sha256 != wheel.sha256:
+    name, tag = wheel.path.name, identity(wheel.path.name).tag
+    same = {n: f for n, f in manifest.files.items() if wheel.sha256 in (f.sha256, f.built_as)}
+    for other, file in same.items():
+        if file.barred is not None:
             raise RefusedError(
-                f"{name} is already in the index, with other bytes.",
-                "A published file never changes. Give the wheel a new version or build tag.",
+                f"{other} is already in the index, and was yanked ({file.barred}).",
+                "Change an input, or bring it back with `blackwheel index unyank`. If only another "
+                "wheel of its set was bad, unyank the set and then yank that wheel by its name.",
             )
-        return name if taken and not taken.pruned else None
-    # Installers take the highest build tag, so a match below a live one does not count.
-    yanked = manifest.yanked()
-    for other, file in reversed(_builds(manifest, name).items()):
-        if file.built_as == wheel.sha256 and not file.pruned:
-            return other
-        if other not in yanked and not file.pruned:
-            break
-    return None
-
-
-def _store(tree: Tree, manifest: Manifest, admitted: Admitted, rebuilt: bool) -> str:
-    target = tree.file(admitted.path.name)
-    project, version, build, tag = _identity(target.name)
-    earlier = _builds(manifest, target.name) if rebuilt else {}
-    with Wheel(admitted.path) as wheel:
-        metadata = wheel.read(f"{wheel.dist_info}/METADATA")
-        record = provenance.read(wheel)
-        if (canonicalize_name(wheel.project), Version(wheel.version)) != (
-            project,
-            Version(version),
-        ):
-            raise InputError(
-                f"{target.name} holds {wheel.project} {wheel.version}.",
-                "Give the file its original name.",
-            )
-        if earlier:
-            build = max(file.build for file in earlier.values()) + 1
-            target = repack.rewrite(wheel, target.parent, {}, build=build)
-        else:
-            with files.replacing(target) as partial:
-                shutil.copyfile(admitted.path, partial)
-    sha256 = files.sha256_file(target)
-    if (files.sha256_file(admitted.path) if earlier else sha256) != admitted.sha256:
-        raise RefusedError(f"{admitted.path} changed after its audit.", "Publish it again.")
-
-    audits = admitted.audits
-    audit = json.dumps(
-        audits[0] if len(audits) == 1 else {"schema": 1, "reports": audits}, indent=1
-    )
-    files.write_atomic(tree.file(f"{target.name}.metadata"), metadata)
-    files.write_atomic(tree.file(f"{target.name}.audit.json"), audit)
-    fields = BytesHeaderParser().parsebytes(metadata)
-    drivers = [each["wheels"][0]["oldest_driver"] for each in audits]
-    manifest.files[target.name] = File(
-        project=project,
-        version=version,
-        tag=tag,
-        build=build,
-        sha256=sha256,
-        built_as=admitted.sha256,
-        size=target.stat().st_size,
-        metadata_sha256=hashlib.sha256(metadata).hexdigest(),
-        audit_sha256=hashlib.sha256(audit.encode()).hexdigest(),
-        requires_python=str(fields.get("Requires-Python", "")) or None,
-        summary=str(fields.get("Summary", "")),
-        verdict=admitted.verdict,
-        gpus=[each["gpu"] for each in audits],
-        oldest_driver=max(filter(None, drivers), default=None),
-        patches=[str(patch["name"]) for patch in record.get("patches", ())],
-    )
-    return target.name
+    if rebuilt:
+        ours = (n for n, f in same.items() if BUILD_MARK.search(f.version) and f.tag == tag)
+        return next((other for other in ours if not same[other].pruned), None)
+    if name in manifest.files and manifest.files[name].sha256 != wheel.sha256:
+        raise RefusedError(
+            f"{name} is already in the index, with other bytes.",
+            "A published file never changes. Give the wheel a new version or build tag.",
+        )
+    return name if name in manifest.present else None

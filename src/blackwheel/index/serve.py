@@ -16,7 +16,7 @@ from starlette.routing import Route
 from blackwheel.errors import InputError
 from blackwheel.index import pages
 from blackwheel.index.manifest import Manifest
-from blackwheel.index.tree import CURRENT, Tree, trees
+from blackwheel.index.tree import CURRENT, Tree, front_page, trees
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
@@ -54,7 +54,10 @@ def application(root: Path) -> Starlette:
         for tree in trees(root):
             if tree.name == name and (path := tree.path / CURRENT / "manifest.json").is_file():
                 status = path.stat()
-                return tree, _manifest(tree, (status.st_ino, status.st_mtime_ns))
+                try:
+                    return tree, _manifest(tree, (status.st_ino, status.st_mtime_ns))
+                except InputError as error:
+                    raise HTTPException(503, f"The records of {name} are damaged.") from error
         raise HTTPException(404)
 
     def page(request: Request, html: str, data: dict[str, Any]) -> Response:
@@ -65,11 +68,13 @@ def application(root: Path) -> Starlette:
         return Response(html, headers=headers, media_type=media_type)
 
     def front(_: Request) -> Response:
-        manifests = {tree.name: tree.read() for tree in trees(root)}
-        return Response(pages.front_page(manifests), media_type="text/html")
+        return Response(front_page(root), media_type="text/html")
 
     def requirements(request: Request) -> Response:
-        return Response(find(request)[1].requirements(), media_type="text/plain")
+        text = find(request)[1].requirements().get(f"{request.path_params['name']}.txt")
+        if text is None:
+            raise HTTPException(404)
+        return Response(text, media_type="text/plain")
 
     def projects(request: Request) -> Response:
         manifest = find(request)[1]
@@ -100,7 +105,7 @@ def application(root: Path) -> Starlette:
     return Starlette(
         routes=[
             Route("/", front),
-            Route("/{cuda}/{target}/requirements.txt", requirements),
+            Route("/{cuda}/{target}/{name}.txt", requirements),
             Route("/{cuda}/{target}/simple/", projects),
             Route("/{cuda}/{target}/simple/{project}/", project),
             Route("/{cuda}/{target}/files/{name}", file),

@@ -1,9 +1,10 @@
 """One tree of the index on disk, for one CUDA version and target.
 
     files/            the wheels, each with its .metadata and .audit.json
-    .states/N/        manifest.json, simple/ and requirements.txt
+    .states/N/        manifest.json, simple/ and the requirements files
     .current          a link to the newest state
-    simple, requirements.txt    links through .current
+    .incoming/        the files of a publish that has not ended
+    simple, requirements*.txt    links through .current
 
 A change writes a whole new state and then replaces the one link, so a reader or a crash
 sees all of it or none.
@@ -18,16 +19,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from blackwheel.errors import InputError
+from blackwheel.errors import InputError, RefusedError
 from blackwheel.index import pages
-from blackwheel.index.manifest import ENDINGS, Manifest
-from blackwheel.tools import files
+from blackwheel.index.manifest import ENDINGS, MAIN, REQUIREMENTS, Manifest, requirements_name
+from blackwheel.system import files
 
-CURRENT, STATES = ".current", ".states"
+CURRENT, STATES, INCOMING = ".current", ".states", ".incoming"
 FRONT_PAGE = "index.html"
-LINKED = ("simple", "requirements.txt")
+_TITLE = b"<title>Wheel index</title>"
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,10 @@ class Tree:
     def file(self, name: str) -> Path:
         return self.path / "files" / name
 
-    def install_command(self, base_url: str | None = None) -> str:
+    def install_command(self, stack: str = MAIN, base_url: str | None = None) -> str:
         folder = self.path.absolute()
         url = f"{base_url}/{self.name}" if base_url else folder.as_uri()
-        requirements = f"{url if base_url else folder}/requirements.txt"
+        requirements = f"{url if base_url else folder}/{requirements_name(stack)}"
         return shlex.join(
             ["pip", "install", "--extra-index-url", f"{url}/simple", "-r", requirements]
         )
@@ -56,27 +55,29 @@ class Tree:
             return Manifest()
         try:
             data = json.loads(path.read_bytes())
-            if data["format"] != 1:
+            if data["format"] not in (1, 2):
                 raise InputError(f"{path} has format {data['format']}.", "Upgrade Blackwheel.")
-            return Manifest.model_validate(data)
-        except (FileNotFoundError, ValueError, ValidationError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is missing or damaged.",
-                f"Restore it, or point {path.parent} at the newest whole folder in {STATES}.",
-            ) from error
+            return (Manifest.from_format_1 if data["format"] == 1 else Manifest.model_validate)(
+                data
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            remedy = f"Restore it, or point {path.parent} at the newest whole folder in {STATES}."
+            if not any(self.path.glob(f"{STATES}/*")):
+                remedy = (
+                    f"Copy the tree again with its {CURRENT} and {STATES}, as `blackwheel index "
+                    "sync` and `rsync -a` do, or publish its wheels into a new index."
+                )
+            raise InputError(f"{path} is missing or damaged.", remedy) from error
 
     def _was_in_use(self) -> bool:
-        """A first publish that was killed leaves only state 1, and no real `simple` folder."""
+        """A tree's first state is written before any wheel, so a killed start leaves only that."""
         states = {path.name for path in (self.path / STATES).glob("*")}
-        return bool(states - {"1"}) or (self.path / "simple").is_dir()
+        has_content = (self.path / "simple").is_dir() or any(self.file("").glob("*.whl"))
+        return bool(states - {"1"}) or has_content
 
     def commit(self, manifest: Manifest) -> None:
         current = self.path / CURRENT
-        if current.exists() and not current.is_symlink():
-            raise InputError(
-                f"{self.path} is a copy whose links were turned into folders.",
-                "Change the original, and copy it with `blackwheel index sync` or `rsync -a`.",
-            )
+        self._check_links()
         before = int(current.readlink().name) if current.is_symlink() else 0
         state = files.fresh_dir(self.path / STATES / str(before + 1))
         content = pages.tree_pages(manifest)
@@ -85,7 +86,7 @@ class Tree:
             files.write_atomic(state / name, text)
         for folder in (state / "simple", state, state.parent):
             files.sync(folder)
-        for name in LINKED:
+        for name in ("simple", *manifest.requirements()):
             if not (self.path / name).is_symlink():
                 (self.path / name).symlink_to(f"{CURRENT}/{name}")
         link = self.path / f"{CURRENT}.new"
@@ -97,21 +98,85 @@ class Tree:
         for old in state.parent.iterdir():
             if old.name not in (str(before), state.name):
                 files.remove(old)
-        readable = {}
-        for tree in trees(self.root):
-            with suppress(InputError):  # `verify` reports a damaged tree; it must not stop this one
-                readable[tree.name] = tree.read()
-        files.write_atomic(self.root / FRONT_PAGE, pages.front_page(readable))
+        files.write_atomic(self.root / FRONT_PAGE, front_page(self.root))
 
-    def remove_pruned(self, manifest: Manifest) -> None:
-        for name in manifest.files.keys() - manifest.present.keys():
-            for ending in ENDINGS:
-                self.file(name + ending).unlink(missing_ok=True)
+    def _check_links(self) -> None:
+        if (self.path / CURRENT).exists() and not (self.path / CURRENT).is_symlink():
+            raise InputError(
+                f"{self.path} is a copy whose links were turned into folders.",
+                "Change the original, and copy it with `blackwheel index sync` or `rsync -a`.",
+            )
+
+    def leftovers(self, manifest: Manifest) -> set[str]:
+        """The names in `files/` that a killed publish or prune may have left."""
+        journal = self.path / INCOMING / ".names"
+        names = set(journal.read_text().splitlines()) if journal.is_file() else set()
+        pruned = manifest.files.keys() - manifest.present.keys()
+        names |= {name + ending for name in pruned for ending in ENDINGS}
+        return {Path(name).name for name in names} - manifest.stored().keys()
+
+    def tidy(self) -> None:
+        for name in self.leftovers(self.read()):
+            self.file(name).unlink(missing_ok=True)
+        for partial in self.file("").glob(".*.partial"):
+            partial.unlink()
+        files.remove(self.path / INCOMING)
+
+    @contextmanager
+    def receiving(self) -> Iterator[Path]:
+        """Yield a folder for new files. Unless `commit_received` follows, they leave no trace."""
+        self._check_links()
+        self.tidy()
+        try:
+            yield files.fresh_dir(self.path / INCOMING)
+        finally:
+            self.tidy()
+
+    def commit_received(self, manifest: Manifest) -> None:
+        new = sorted((self.path / INCOMING).iterdir())
+        listed = self.read().stored()
+        for path in new:
+            place = self.file(path.name)
+            is_stranger = path.suffix == ".whl" and path.name not in listed and place.exists()
+            if is_stranger and files.sha256_file(place) != files.sha256_file(path):
+                raise RefusedError(
+                    f"{place} is in the way, and the index does not list it.",
+                    "Move it elsewhere, and run the command again.",
+                )
+        if not (self.path / CURRENT).is_symlink():
+            self.commit(Manifest())
+        files.write_atomic(self.path / INCOMING / ".names", "".join(f"{p.name}\n" for p in new))
+        self.file("").mkdir(exist_ok=True)
+        for path in new:
+            path.replace(self.file(path.name))
+        files.sync(self.file(""))
+        self.commit(manifest)
 
 
 def trees(root: Path) -> list[Tree]:
+    """Those that have lost their records too."""
     found = {path.parent for name in (CURRENT, STATES) for path in root.glob(f"*/*/{name}")}
+    found |= {
+        path.parent
+        for path in root.glob("*/*/files")
+        if any(path.glob("*.whl.audit.json")) or (path.parent / REQUIREMENTS).is_symlink()
+    }
     return [Tree(root, path.relative_to(root).as_posix()) for path in sorted(found)]
+
+
+def front_page(root: Path) -> str:
+    """A damaged tree is named there, and does not keep the others off it."""
+    manifests: dict[str, Manifest | None] = {}
+    for tree in trees(root):
+        manifests[tree.name] = None
+        with suppress(InputError, OSError):
+            manifests[tree.name] = tree.read()
+    return pages.front_page(manifests)
+
+
+def is_index(folder: Path) -> bool:
+    front = folder / FRONT_PAGE
+    return front.is_file() and _TITLE in front.read_bytes()
 
 
 @contextmanager
@@ -119,8 +184,16 @@ def writing(root: Path) -> Iterator[None]:
     """Hold the index's lock."""
     if root.exists() and not root.is_dir():
         raise InputError(f"The index {root} is not a folder.", "Give another --index.")
-    front = root / FRONT_PAGE
-    if front.exists() and b"<title>Wheel index</title>" not in front.read_bytes():
-        raise InputError(f"{front} is not ours to replace.", "Give the index a folder of its own.")
+    if (root / FRONT_PAGE).exists() and not is_index(root):
+        raise InputError(
+            f"{root / FRONT_PAGE} is not ours to replace.", "Give the index a folder of its own."
+        )
     with files.locked(root / ".lock", "the index"):
+        yield
+
+
+@contextmanager
+def reading(root: Path) -> Iterator[None]:
+    """Keep writers out. This needs no right to write."""
+    with files.read_locked(root / ".lock"):
         yield

@@ -1,1 +1,1 @@
-"""What a model asks of vLLM and FlashInfer."""
+"""What a model asks of the engine that serves it, and of its kernel library."""

@@ -12,10 +12,10 @@ from blackwheel.models import probe, sets
 from blackwheel.models.model import Model, read_model
 from blackwheel.models.probe import Needs
 from blackwheel.models.runtime import interpreter, runtime_of
-from blackwheel.packages import vllm
+from blackwheel.packages import engine
 from blackwheel.recipes import patchset
 from blackwheel.recipes.recipe import DEFAULTS, Recipe, find_recipe
-from blackwheel.tools import config
+from blackwheel.system import config
 
 
 class Verdict(StrEnum):
@@ -54,7 +54,7 @@ def _judge(
 ) -> ModelCheck:
     command = ["blackwheel", "build", "--arch", gpu.best_target, *flags, "--model", model.text]
     missing = [name for name in needs.modules if name not in built]
-    nvcc_users = [name for name in needs.compilers if name in vllm.NVCC_USERS]
+    nvcc_users = [name for name in needs.compilers if name in engine.NVCC_USERS]
     remedy = None
     if needs.failure:
         verdict, reason, remedy = Verdict.FAILS, needs.failure.message, needs.failure.remedy
@@ -65,7 +65,7 @@ def _judge(
         remedy = shlex.join(command)
     elif nvcc_users:
         verdict, reason = Verdict.COMPILES, f"{nvcc_users[0]} would run nvcc at start."
-        remedy = vllm.NVCC_USERS[nvcc_users[0]]
+        remedy = engine.NVCC_USERS[nvcc_users[0]]
     else:
         verdict, reason = Verdict.READY, "Nothing is left for nvcc to compile."
     return ModelCheck(
@@ -94,7 +94,7 @@ def _check_installed(model: Model, gpu: Arch, python: Path) -> ModelCheck:
 def _check_set(model: Model, gpu: Arch, name: str | None, chosen: str | None) -> ModelCheck:
     path = find_recipe(name or DEFAULTS[0])
     recipe = config.load(path, Recipe)
-    patches = patchset.choose(path, recipe, (), ())
+    patches = patchset.choose(path, recipe)
     runtime = runtime_of(path, recipe, patches)
     chosen = chosen or (None if recipe.models else recipe.modules)
     modules = [

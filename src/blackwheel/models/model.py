@@ -1,4 +1,4 @@
-"""A model as users name it: what follows `vllm serve`, in one string."""
+"""A model as users name it: what follows the engine's `serve`, in one string."""
 
 import json
 import re
@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blackwheel.errors import InputError
-from blackwheel.tools import files
-from blackwheel.tools.home import home
+from blackwheel.packages import engine
+from blackwheel.system import files
+from blackwheel.system.home import home
 
 CONFIG = "config.json"
-# All that vLLM reads to choose kernels. Mistral's own format has params.json for a config.
+# All that the engine reads to choose kernels. Mistral's own format has params.json for a config.
 _CONFIGS = (CONFIG, "params.json")
 _DESCRIBING = (*_CONFIGS, "hf_quant_config.json", "quant_config.json", "quantize_config.json")
 _SECRET = re.compile(r"--[\w-]*(key|token)(=|$)")
@@ -93,7 +94,7 @@ def _from_hub(name: str, arguments: list[str]) -> Path:
 
 
 def _folder_of(file: Path) -> Path:
-    """vLLM takes only folders, so a config under another name is copied into one."""
+    """The engine takes only folders, so a config under another name is copied into one."""
     if file.name in _CONFIGS:
         return file.parent
     folder = home() / "models" / files.sha256_file(file) / file.stem
@@ -110,7 +111,7 @@ def _digest(folder: Path, name: str) -> str:
             contents[path.name] = json.loads(path.read_text("utf-8"))  # as transformers does
         except ValueError as error:
             raise InputError(
-                f"{path.name} of {name} is not JSON that vLLM can read: {error}.",
+                f"{path.name} of {name} is not JSON that {engine.TITLE} can read: {error}.",
                 "Mend it, and save it as UTF-8 with no byte order mark.",
             ) from error
         if not isinstance(contents[path.name], dict):
@@ -128,11 +129,12 @@ def read_model(text: str, beside: Path = Path()) -> Model:
         raise InputError(
             f"Cannot read the model {text!r}: {error}.", "Check its quotes."
         ) from error
-    words = words[2:] if words[:2] == ["vllm", "serve"] else words
+    words = words[2:] if tuple(words[:2]) == engine.SERVE else words
     if not words or words[0].startswith("-"):
         raise InputError(
             f"{text!r} does not start with a model.",
-            'Write what follows `vllm serve`: "Qwen/Qwen3-32B-AWQ --kv-cache-dtype fp8".',
+            f"Write what follows `{' '.join(engine.SERVE)}`: "
+            '"Qwen/Qwen3-32B-AWQ --kv-cache-dtype fp8".',
         )
     name, *arguments = words
     path = (beside / Path(name).expanduser()).absolute()

@@ -1,4 +1,4 @@
-"""Asks vLLM what models need, by running its engine against a described GPU."""
+"""Asks the engine what models need, by running it against a described GPU."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,16 +14,16 @@ from blackwheel.cuda.cards import card_for
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.models.model import Model
 from blackwheel.models.runtime import Runtime
-from blackwheel.packages import vllm
+from blackwheel.packages import engine, kernel_library
 from blackwheel.recipes.recipe import Module
-from blackwheel.tools import config, files, process
-from blackwheel.tools.console import counted, say
-from blackwheel.tools.home import home, shipped
+from blackwheel.system import config, files, process
+from blackwheel.system.console import counted, say
+from blackwheel.system.home import home, shipped
 
 
 class Failure(config.Model):
     kind: Literal["input", "refused", "unknown"]
-    """The config or an argument is unusable; vLLM said no; or the described GPU fell short."""
+    """A config or argument is unusable; the engine said no; or the described GPU fell short."""
     message: str
     remedy: str | None = None
 
@@ -34,7 +34,7 @@ class Asked(config.Model):
 
 
 class Needs(config.Model):
-    """vLLM's answer for one model on one GPU."""
+    """The engine's answer for one model on one GPU."""
 
     format: Literal[1] = 1
     attention: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Needs(config.Model):
 
 
 def _settings() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(vllm.SETTINGS)}
+    return {name: value for name, value in os.environ.items() if name.startswith(engine.SETTINGS)}
 
 
 def _run(python: Path, gpu: Arch, request: dict[str, Any], folder: Path, *, ours: bool) -> Path:
@@ -60,26 +60,28 @@ def _run(python: Path, gpu: Arch, request: dict[str, Any], folder: Path, *, ours
     libraries = filter(None, [str(folder / "driver"), os.environ.get("LD_LIBRARY_PATH")])
     variables: dict[str, str | None] = {
         **{k: v for k, v in os.environ.items() if not (ours and k.startswith("PYTHON"))},
-        **vllm.DESCRIBED_GPU,
-        **(vllm.NO_SYSTEM_CUDA if ours else {}),
+        **engine.DESCRIBED_GPU,
+        **(engine.NO_SYSTEM_CUDA if ours else {}),
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         # The engine's made-up measurements must not reach the caches of a real server.
-        **dict.fromkeys(vllm.CACHES, str(folder / "cache")),
+        **dict.fromkeys(engine.CACHES, str(folder / "cache")),
     }
     env = {name: value for name, value in variables.items() if value is not None}
     log = files.new_log("check-model")
-    argv: process.Argv = [python, vllm.PROGRAMS / "__main__.py", "ask", folder / "request.json"]
+    argv: process.Argv = [python, engine.PROGRAMS / "__main__.py", "ask", folder / "request.json"]
     try:
-        process.run(argv, log, f"Starting vLLM with {python}", env=env)
+        process.run(argv, log, f"Starting {engine.TITLE} with {python}", env=env)
     except RefusedError as error:
         raise InputError(
-            error.cause, f"Name an environment that has vLLM and FlashInfer, or read {log}."
+            error.cause,
+            f"Name an environment that has {engine.TITLE} and {kernel_library.TITLE}, "
+            f"or read {log}.",
         ) from error
     return log
 
 
 def _ask(python: Path, gpu: Arch, models: Sequence[Model], *, ours: bool) -> list[Needs]:
-    say(f"asking vLLM about {counted(len(models), 'model')} on {gpu}")
+    say(f"asking {engine.TITLE} about {counted(len(models), 'model')} on {gpu}")
     with files.scratch_dir() as folder:
         questions = [[model.location, *model.arguments] for model in models]
         log = _run(python, gpu, {"models": questions, "out": str(folder)}, folder, ours=ours)
@@ -101,7 +103,7 @@ def ask_installed(python: Path, gpu: Arch, model: Model) -> Needs:
 
 def ask(runtime: Runtime, gpu: Arch, models: Sequence[Model]) -> list[Needs]:
     """Good answers are kept, for as long as nothing that they depend on changes."""
-    code = sorted(set(vllm.PROGRAMS.glob("*.py")) - set(vllm.PROGRAMS.glob("smoke*")))
+    code = sorted(set(engine.PROGRAMS.glob("*.py")) - set(engine.PROGRAMS.glob("smoke*")))
     common = runtime.key, list(map(files.sha256_file, code)), asdict(card_for(gpu)), _settings()
     paths = {
         model: home() / "answers" / f"{files.digest(common, model.digest, model.arguments)}.json"
@@ -120,10 +122,10 @@ def ask(runtime: Runtime, gpu: Arch, models: Sequence[Model]) -> list[Needs]:
 
 
 def names_of(runtime: Runtime, gpu: Arch, modules: Sequence[Module]) -> set[str]:
-    """The names of a set's modules. Those that a recipe gives by a call, FlashInfer names."""
+    """The names of a set's modules. Those that a recipe gives by a call, their library names."""
     names = {module.name for module in modules if module.name}
     if calls := [module.call_json() for module in modules if not module.name]:
-        project = shipped("build_recipes") / "projects" / "flashinfer-jit-cache"
+        project = shipped("build_recipes") / "projects" / kernel_library.CACHE_PROJECT
         with files.scratch_dir() as folder:
             request = {"calls": calls, "project": str(project), "out": str(folder)}
             _run(runtime.install(), gpu, request, folder, ours=True)
@@ -136,7 +138,7 @@ def usable(needs: Needs, model: Model) -> Needs:
     failure = needs.failure
     if failure and failure.kind == "input":
         raise InputError(
-            f"vLLM does not accept {model.text}: {failure.message}",
+            f"{engine.TITLE} does not accept {model.text}: {failure.message}",
             failure.remedy or "Check the model's config and the arguments.",
         )
     if failure and failure.kind == "unknown":

@@ -1,17 +1,20 @@
-"""An environment that vLLM can be asked in: the user's own, or one made from a recipe."""
+"""An environment that the engine can be asked in: the user's own, or one made from a recipe."""
 
-import platform
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from blackwheel.errors import InputError
-from blackwheel.recipes import patch
+from blackwheel.net import conda, uv
+from blackwheel.packages import engine, kernel_library
+from blackwheel.recipes.patch import Patch
+from blackwheel.recipes.patchset import Patches
 from blackwheel.recipes.recipe import Recipe, locate
-from blackwheel.tools import conda, config, files, uv
-from blackwheel.tools.console import say
-from blackwheel.tools.home import home, shipped
+from blackwheel.system import config, files
+from blackwheel.system.console import say
+from blackwheel.system.home import home
+
+_IMPORTED = (engine.MODULE, kernel_library.MODULE)
 
 
 def interpreter(given: Path) -> Path:
@@ -23,38 +26,36 @@ def interpreter(given: Path) -> Path:
 class Runtime:
     """Upstream's wheels of a recipe's versions, with what its patches do to their Python code."""
 
-    lock: Path
-    patches: tuple[Path, ...]
+    requirements: str
+    patches: tuple[Patch, ...]
 
     @property
     def key(self) -> str:
-        changes = [patch.python_changes(path) for path in self.patches]
-        return files.digest(config.read_text(self.lock).split(), [each for each in changes if each])
+        return files.digest(self.requirements.split(), [each.sha256 for each in self.patches])
 
     def install(self) -> Path:
         """Its Python."""
         folder = home() / "runtimes" / self.key[:12]
-        with files.once(folder, self.key, "vLLM's environment") as needed:
+        with files.once(folder, self.key, f"{engine.TITLE}'s environment") as needed:
             if needed:
-                say("installing vLLM and its dependencies, to ask it: about 9 GiB, once")
-                pins = shipped("build_recipes") / "locks" / f"python-{platform.machine()}.toml"
-                python = conda.install(config.load(pins, conda.Lock)).program("python")
-                log, what = files.new_log("runtime"), "Installing vLLM"
-                uv.make_environment(folder, python, self.lock, log, what)
+                say(f"installing {engine.TITLE} and its dependencies, to ask it: about 9 GiB, once")
+                python = conda.install(conda.shipped_lock("python")).program("python")
+                log, what = files.new_log("runtime"), f"Installing {engine.TITLE}"
+                uv.make_environment(folder, python, self.requirements, log, what)
                 (site,) = folder.glob("lib/python3.[0-9][0-9]/site-packages")
-                for path in self.patches:
-                    patch.apply_to_installed(path, site)
+                for patch in self.patches:
+                    patch.apply(site, [f"{name}/*.py" for name in _IMPORTED])
         return interpreter(folder)
 
 
-def runtime_of(path: Path, recipe: Recipe, patches: Mapping[str, tuple[Path, ...]]) -> Runtime:
+def runtime_of(path: Path, recipe: Recipe, patches: Patches) -> Runtime:
     if recipe.runtime is None:
         raise InputError(
             f"{path} has no `runtime`, so it cannot be asked about models.",
-            "Use a recipe for vLLM, and give it that key as the shipped ones have it.",
+            f"Use a recipe for {engine.TITLE}, and give it that key as the shipped ones have it.",
         )
-    lock = locate(path, recipe.runtime)
-    pinned = dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", config.read_text(lock)))
+    lock = config.read_text(locate(path, recipe.runtime))
+    pinned = dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", lock))
     for package in recipe.packages:
         if pinned.get(package.name, package.version) != package.version:
             raise InputError(
@@ -62,6 +63,5 @@ def runtime_of(path: Path, recipe: Recipe, patches: Mapping[str, tuple[Path, ...
                 f"{pinned[package.name]}.",
                 "Move the recipe with `blackwheel recipe lock`, which locks both.",
             )
-    return Runtime(
-        lock, tuple(each for name in patches if name in pinned for each in patches[name])
-    )
+    own = (each for name in patches if name in pinned for each in patches[name])
+    return Runtime(lock, tuple(each for each in own if any(map(each.changes_python, _IMPORTED))))

@@ -1,4 +1,4 @@
-"""Turns models into the FlashInfer modules to build, and keeps a list's modules in a lock."""
+"""Turns models into the modules to build, and keeps a list's modules in a lock."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,17 +12,17 @@ from blackwheel.errors import InputError, RefusedError
 from blackwheel.models import probe
 from blackwheel.models.model import Model, read_model
 from blackwheel.models.runtime import Runtime, runtime_of
-from blackwheel.packages import flashinfer
+from blackwheel.packages import engine, kernel_library
 from blackwheel.recipes import patchset
 from blackwheel.recipes.recipe import ModelSet, Module, Package, Recipe, locate
-from blackwheel.tools import config, files
-from blackwheel.tools.console import say
+from blackwheel.system import config, files
+from blackwheel.system.console import say
 
 LOCKED_GPUS = (Arch(12, 0), Arch(12, 1))
 
 
 class Lock(config.Model):
-    """What vLLM asked for, over a list of models, on each of `LOCKED_GPUS`."""
+    """What the engine asked for, over a list of models, on each of `LOCKED_GPUS`."""
 
     format: Literal[1] = 1
     versions: Mapping[str, str]
@@ -75,7 +75,7 @@ def solve(runtime: Runtime, recipe: Recipe, models: Sequence[Model]) -> Lock:
     for module in merged(module for each in asked.values() for module in each):
         gpus = [gpu for gpu in asked if module.name in {each.name for each in asked[gpu]}]
         limit = "==12.*" if len(gpus) > 1 else f"=={gpus[0].dotted}"
-        is_general = len(gpus) > 1 and not flashinfer.is_for_12x(str(module.name))
+        is_general = len(gpus) > 1 and not kernel_library.is_for_12x(str(module.name))
         modules.append(module.model_copy(update={"gpus": "" if is_general else limit}))
     ordered = tuple(sorted(modules, key=lambda module: str(module.name)))
     return _inputs(recipe, models).model_copy(update={"modules": ordered})
@@ -104,7 +104,7 @@ def named_set(
     package: Package,
     name: str,
     gpus: Sequence[Arch],
-    patches: Mapping[str, tuple[Path, ...]],
+    patches: patchset.Patches,
 ) -> tuple[Module, ...]:
     """The modules that the recipe names by hand, and those that its list of models needs."""
     if name not in package.set_names:
@@ -116,7 +116,7 @@ def named_set(
     if entry := package.model_sets.get(name):
         lock = locked(path, recipe, entry)
         if lock is None:
-            say(f"{entry.lock} is not for this list and these versions, so vLLM is asked anew")
+            say(f"{entry.lock} is not for this list and these versions, so {engine.TITLE} is asked")
             models = read_list(locate(path, entry.models))
             lock = solve(runtime_of(path, recipe, patches), recipe, models)
         modules += [module.model_copy(update={"models": ()}) for module in lock.modules]
@@ -124,9 +124,9 @@ def named_set(
 
 
 def lock_sets(path: Path, *, write: bool) -> dict[Path, bool]:
-    """Each of the recipe's locks, and whether it differed from vLLM's answers."""
+    """Each of the recipe's locks, and whether it differed from the engine's answers."""
     recipe = config.load(path, Recipe)
-    runtime = runtime_of(path, recipe, patchset.choose(path, recipe, (), ()))
+    runtime = runtime_of(path, recipe, patchset.choose(path, recipe))
     changed = {}
     for entry in (each for package in recipe.packages for each in package.model_sets.values()):
         lock = solve(runtime, recipe, read_list(locate(path, entry.models)))

@@ -1,1 +1,17 @@
-"""What Blackwheel knows of one package, a folder for each."""
+"""What Blackwheel knows of particular packages, a folder for each. General code asks here."""
+
+from pathlib import Path
+
+from blackwheel.packages import flashinfer, vllm
+
+# The server that answers for a model, and the library whose modules are compiled for it.
+engine, kernel_library = vllm, flashinfer
+# The projects that install together to serve a model. `requirements.txt` is for them.
+SERVING_STACK = (engine.PROJECT, kernel_library.PROJECT, kernel_library.CACHE_PROJECT)
+# The variables that tell builds their archs, each with its separator.
+ARCH_VARIABLES = {"TORCH_CUDA_ARCH_LIST": ";", **kernel_library.ARCH_VARIABLES}
+POLICIES = {
+    engine.PROJECT: Path(engine.__file__).with_name("policy.toml"),
+    kernel_library.CACHE_PROJECT: Path(kernel_library.__file__).with_name("policy.toml"),
+}
+LOG_RULES = sorted(Path(__file__).parent.glob("*/log_rules.toml"))

@@ -1,17 +1,30 @@
-"""The patch stage. A hunk may have moved, but its lines must match exactly: there is no fuzz."""
+"""A patch, read once and applied by git. A hunk may have moved, but there is no fuzz."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from email.parser import HeaderParser
+from email.policy import default
 from enum import StrEnum
 from pathlib import Path
+from typing import Self
 
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import Hunk, PatchedFile, PatchSet
+import webencodings
 
 from blackwheel.errors import InputError, RefusedError
-from blackwheel.tools.config import read_text
-from blackwheel.tools.unpack import is_inside
+from blackwheel.net import git
+from blackwheel.system import files
 
-_NO_FILE = "/dev/null"
+_NO_PREFIX = re.compile(r"(?m)^diff --git (.+) (?:\1$|.+\n(?:.*\n){0,3}(?:rename|copy) from \1$)")
+_COMMIT = re.compile(r"(?m)^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)")
+_CONTEXT = re.compile(r"(?m)^@@ -.*\n(?:[-+\\].*\n)* ")
+_UNUSABLE = re.compile(
+    r"corrupt patch|corrupt binary|\.\./"
+    r"|invalid path|beyond a symbolic link|without full index|lacks filename"
+    r"|No valid patches|unrecognized input|only garbage|fragment without header"
+)
 
 
 class Fit(StrEnum):
@@ -20,123 +33,106 @@ class Fit(StrEnum):
     NEEDS_WORK = "needs work"
 
 
-class _MismatchError(Exception):
-    pass
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    sha256: str
+    text: str = field(compare=False, repr=False)
+    path: Path = field(compare=False)
 
-
-def summary(patch: Path) -> str:
-    """The first line of the header, which says what the patch is for."""
-    first = read_text(patch).lstrip().partition("\n")[0].strip()
-    return "" if first.startswith(("--- ", "diff ", "Index: ")) else first
-
-
-def _parse(patch: Path) -> PatchSet:
-    text = read_text(patch)
-    if text.count("\r\n") == text.count("\n"):  # an editor changed every line end
-        text = text.replace("\r\n", "\n")
-    try:
-        parsed = PatchSet(text if text.endswith("\n") else text + "\n")
-    except UnidiffParseError as error:
-        raise InputError(f"{patch} is not a unified diff: {error}", "Make it anew.") from error
-    if not parsed or any(file.is_binary_file or not len(file) for file in parsed):
-        raise InputError(f"{patch} must hold changes to text, and only those.", "Use `git diff`.")
-    return parsed
-
-
-def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
-    old: list[str] = []
-    new: list[str] = []
-    touched: list[list[str]] = []
-    for line in hunk:
-        if line.line_type == "\\":  # no newline at the end of the line before
-            for side in touched:
-                side[-1] = side[-1].removesuffix("\n")
-            continue
-        touched = {" ": [old, new], "-": [old], "+": [new]}.get(line.line_type, [])
-        for side in touched:
-            side.append(line.value)
-    return old, new
-
-
-def _position(lines: Sequence[str], old: list[str], expected: int, first: int) -> int | None:
-    starts = range(first, len(lines) - len(old) + 1)
-    found = (
-        at for at in starts if not old or (lines[at] == old[0] and lines[at : at + len(old)] == old)
-    )
-    return min(found, key=lambda at: abs(at - expected), default=None)
-
-
-def _results(
-    patch: Path, changed: Iterable[PatchedFile], root: Path, reverse: bool = False
-) -> Iterator[tuple[Path, str | None]]:
-    """Each file's new text, or None if it goes."""
-    for file in changed:
-        before, after = (file.source_file, file.target_file)[:: -1 if reverse else 1]
-        name = (before if after == _NO_FILE else after).partition("/")[2]
-        path = root / name
-        if not is_inside(name) or not path.resolve().is_relative_to(root.resolve()):
-            raise InputError(f"{patch} names {name!r}, outside the source.", "Use a/ and b/ paths.")
-        if path.is_file() == (before == _NO_FILE):
-            raise _MismatchError(f"{name} {'exists already' if path.is_file() else 'is missing'}")
-        data = path.read_bytes() if path.is_file() else b""
-        *whole, last = data.decode(errors="surrogateescape").split("\n")
-        lines = [line + "\n" for line in whole] + ([last] if last else [])
-        shift = done = 0
-        for number, hunk in enumerate(file, 1):
-            old, new = _sides(hunk)[:: -1 if reverse else 1]
-            stated = (hunk.target_start if reverse else hunk.source_start) - bool(old)
-            at = _position(lines, old, stated + shift, done)
-            if at is None:
-                raise _MismatchError(f"hunk {number} does not match {name}")
-            lines[at : at + len(old)] = new
-            shift, done = at - stated + len(new) - len(old), at + len(new)
-        yield path, None if after == _NO_FILE else "".join(lines)
-
-
-def apply(patch: Path, root: Path) -> None:
-    """Apply all of the patch or none of it."""
-    _apply(patch, _parse(patch), root)
-
-
-def _python_files(patch: Path) -> list[PatchedFile]:
-    return [file for file in _parse(patch) if file.path.endswith(".py") and "/" in file.path]
-
-
-def python_changes(patch: Path) -> str:
-    """What the patch does to Python files in folders, as text."""
-    return "".join(map(str, _python_files(patch)))
-
-
-def apply_to_installed(patch: Path, site: Path) -> None:
-    """Apply the part that changes installed Python packages."""
-    _apply(patch, [f for f in _python_files(patch) if (site / f.path).parent.is_dir()], site)
-
-
-def _apply(patch: Path, changed: Iterable[PatchedFile], root: Path) -> None:
-    try:
-        results = list(_results(patch, changed, root))
-    except _MismatchError as error:
-        raise RefusedError(
-            f"The patch {patch.name} does not apply: {error}.",
-            f"Mend it against {root}, or leave it out with --skip-patch {patch.stem}.",
-        ) from error
-    for path, text in results:
-        mode = path.stat().st_mode if path.exists() else 0o644
-        path.unlink(missing_ok=True)  # an installed file is a hard link into uv's cache
-        if text is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode(errors="surrogateescape"))
-            path.chmod(mode)
-
-
-def fit(patch: Path, root: Path) -> tuple[Fit, str]:
-    """How a patch stands to a source, and why it does not apply. Nothing is changed."""
-    reason = ""
-    for reverse, answer in ((True, Fit.UPSTREAM), (False, Fit.APPLIES)):
+    @classmethod
+    def read(cls, path: Path) -> Self:
         try:
-            list(_results(patch, _parse(patch), root, reverse))
-        except _MismatchError as error:
-            reason = str(error)
-        else:
-            return answer, ""
-    return Fit.NEEDS_WORK, reason
+            data = path.read_bytes()
+            # The lines of a patch may be in any encoding, and must reach git as they are.
+            text = webencodings.decode(data, webencodings.UTF8, "surrogateescape")[0]
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+        except UnicodeError as error:
+            raise InputError(f"{path} is not text.", "Make it anew with `git diff`.") from error
+        if text.count("\r\n") == text.count("\n"):  # an editor changed every line end
+            text = text.replace("\r\n", "\n")
+        if re.search(r"(?m)^(index \w+\.\.\w+|(new|deleted) file mode) 160000$", text):
+            raise InputError(
+                f"{path} moves a submodule, which git would pass over in a plain source tree.",
+                "Build from a git commit that has the change, or patch the submodule's files.",
+            )
+        text += "" if text.endswith("\n") else "\n"
+        return cls(path.name, hashlib.sha256(data).hexdigest(), text, path)
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem
+
+    @property
+    def summary(self) -> str:
+        """The first line of the header, or the subject of a commit."""
+        text = self.text.encode(errors="surrogateescape").decode(errors="replace").lstrip()
+        first = text.partition("\n")[0].strip()
+        if re.match(r"From [0-9a-f]{40}", first):
+            subject = HeaderParser(policy=default).parsestr(text).get("Subject", "")
+            return re.sub(r"^\[PATCH[^]]*\] *", "", subject)
+        return "" if first.startswith(("--- ", "diff ", "Index: ")) else first
+
+    def changes_python(self, module: str) -> bool:
+        path = rf"(\S+?/)?{re.escape(module)}/.*\.py\b"
+        return bool(re.search(rf"(?m)^(\+\+\+|---|rename to|diff --git) {path}", self.text))
+
+    @property
+    def _commits(self) -> list[str]:
+        """Given several at once, git keeps a file that one edits and a later one removes."""
+        parts = _COMMIT.split(self.text)
+        with_changes = [part for part in parts if re.search(r"(?m)^diff --git ", part)]
+        return with_changes if len(with_changes) > 1 else [self.text]
+
+    def _git_apply(self, root: Path, text: str, *options: str) -> str | None:
+        """Why git refuses, or None."""
+        options += ("-p0",) if _NO_PREFIX.search(text) else ()
+        options += () if _CONTEXT.search(text) else ("--unidiff-zero",)
+        with files.scratch_dir() as scratch:
+            (scratch / "patch").write_bytes(text.encode(errors="surrogateescape"))
+            done = git.offline(root, "apply", "--whitespace=nowarn", *options, scratch / "patch")
+        if not done.returncode:
+            return None
+        lines = re.findall(r"(?m)^(?:error|fatal): (?:patch failed: )?(.*)", done.stderr)
+        reason = (lines or [done.stderr.strip()])[0].replace(f"{scratch}/patch", self.name)
+        if _UNUSABLE.search(reason):
+            raise InputError(
+                f"git cannot use the patch {self.path}: {reason}.",
+                "Make it anew with `git diff --binary`, from the source's top folder.",
+            )
+        return f"the lines at {reason} differ" if "patch failed" in done.stderr else reason
+
+    def _in_turn(self, root: Path, *options: str) -> str | None:
+        commits = self._commits[:: -1 if "--reverse" in options else 1]
+        return next(filter(None, (self._git_apply(root, each, *options) for each in commits)), None)
+
+    def _try(self, root: Path, *options: str) -> str | None:
+        if len(self._commits) == 1:
+            return self._in_turn(root, "--check", *options)
+        with files.scratch_dir() as scratch:
+            return self._in_turn(shutil.copytree(root, scratch / "copy", symlinks=True), *options)
+
+    def apply(self, root: Path, only: Sequence[str] = ()) -> None:
+        """Each commit applies whole or not at all. `only` holds patterns of the paths to change."""
+        if reason := self._in_turn(root, *(f"--include={pattern}" for pattern in only)):
+            raise RefusedError(
+                f"The patch {self.name} does not apply: {reason}.",
+                f"Mend it, or leave it out with --skip-patch {self.stem}.",
+            )
+
+    def fit(self, root: Path) -> tuple[Fit, str]:
+        """How it stands to a source, and why it does not apply. Nothing is changed."""
+        reason = self._try(root)
+        if reason is None:
+            return Fit.APPLIES, ""
+        # Without context, the lines that it leaves could stand anywhere.
+        can_tell = _CONTEXT.search(self.text) or "/dev/null" in self.text
+        return (
+            (Fit.UPSTREAM, "")
+            if can_tell and self.can_be_undone(root)
+            else (Fit.NEEDS_WORK, reason)
+        )
+
+    def can_be_undone(self, root: Path) -> bool:
+        return self._try(root, "--reverse") is None

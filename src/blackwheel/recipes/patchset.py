@@ -1,30 +1,61 @@
-"""Which of a recipe's patches a build applies."""
+"""Which patches a build applies: the recipe's, the shipped ones, and the user's on top."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from blackwheel.errors import InputError
-from blackwheel.recipes.recipe import Package, Recipe, locate
+from blackwheel.recipes.patch import Patch
+from blackwheel.recipes.recipe import Package, Recipe, locate, locate_all
+from blackwheel.system.console import say
 
 OPTIONAL = "optional"
+_ENDINGS = (".patch", ".diff")
+
+Patches = Mapping[str, tuple[Patch, ...]]
 
 
-def offered(recipe: Path, package: Package) -> list[Path]:
-    """In the order of applying, which has the optional ones last."""
-    if not package.patches:
-        return []
-    folder = locate(recipe, package.patches)
-    return sorted(folder.glob("*.patch")) + sorted(folder.glob(f"{OPTIONAL}/*.patch"))
+def _in_folder(folder: Path) -> Iterator[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.", "Name single patches in extra_patches.")
+    for path in sorted(folder.iterdir()):
+        if path.name == OPTIONAL and path.is_dir() and folder.name != OPTIONAL:
+            yield from _in_folder(path)
+        elif path.suffix.lower() in _ENDINGS and not path.name.startswith("."):
+            yield path
+        else:
+            say(f"warning: {path} is not applied. A patch's name ends in .patch or .diff.")
 
 
-def is_optional(patch: Path) -> bool:
-    return patch.parent.name == OPTIONAL
+def is_optional(patch: Patch) -> bool:
+    return patch.path.parent.name == OPTIONAL
 
 
-def _named(names: Sequence[str], patches: Sequence[Path]) -> set[Path]:
-    found: set[Path] = set()
+def offered(recipe: Path, package: Package) -> list[Patch]:
+    """In the order of applying: the folder's, the optional ones, the user's.
+
+    A folder beside the recipe adds to the shipped one of that name. A patch in it takes the
+    place of a shipped one with its name.
+    """
+    found: dict[tuple[bool, str], tuple[int, Path]] = {}
+    folders = locate_all(recipe, package.patches) if package.patches else []
+    for rank, folder in enumerate(reversed(folders)):
+        for path in _in_folder(folder):
+            key = (path.parent.name == OPTIONAL, path.name)
+            found[key] = (found[key][0] if key in found else rank, path)
+    order = sorted(found, key=lambda key: (found[key][0], key))
+    paths = [found[key][1] for key in order]
+    paths += [locate(recipe, reference) for reference in package.extra_patches]
+    return list(map(Patch.read, paths))
+
+
+def names_of(patch: Patch) -> tuple[str, ...]:
+    return patch.name, patch.stem, patch.stem.partition("-")[2]
+
+
+def _named(names: Sequence[str], patches: Sequence[Patch]) -> set[Patch]:
+    found: set[Patch] = set()
     for name in names:
-        matches = {p for p in patches if name in (p.name, p.stem, p.stem.partition("-")[2])}
+        matches = {p for p in patches if name in names_of(p)}
         if not matches:
             known = ", ".join(patch.stem for patch in patches) or "none"
             raise InputError(f"There is no patch {name!r}.", f"The patches: {known}.")
@@ -32,20 +63,43 @@ def _named(names: Sequence[str], patches: Sequence[Path]) -> set[Path]:
     return found
 
 
+def _given(recipe: Recipe, text: str) -> tuple[str, Patch]:
+    """`[PACKAGE=]FILE`. With no package, it is for the recipe's first."""
+    names = [package.name for package in recipe.packages]
+    name, equals, file = text.partition("=")
+    if not equals or Path(text).exists():
+        name, file = names[0], text
+    if name not in names:
+        raise InputError(
+            f"--patch {text} is not a file, and the recipe has no package {name!r}.",
+            f"Its packages: {', '.join(names)}.",
+        )
+    return name, Patch.read(Path(file).expanduser().absolute())
+
+
 def choose(
-    path: Path, recipe: Recipe, skipped: Sequence[str], added: Sequence[str]
-) -> dict[str, tuple[Path, ...]]:
+    path: Path,
+    recipe: Recipe,
+    skipped: Sequence[str] = (),
+    added: Sequence[str] = (),
+    given: Sequence[str] = (),
+) -> Patches:
     """Each package's patches. Where a patch is both added and skipped, it is skipped."""
     own = {package.name: offered(path, package) for package in recipe.packages}
+    extra = [_given(recipe, text) for text in given]
+    for name, patch in extra:
+        own[name].append(patch)
     every = [patch for patches in own.values() for patch in patches]
     chosen = {}
     for package in recipe.packages:
         patches = own[package.name]
         off = _named(skipped, every) | _named(package.skip_patches, patches)
         on = _named(added, every) | _named(package.with_patches, patches)
+        on |= {patch for _, patch in extra}
+        on |= {p for p in patches if p.name in {Path(each).name for each in package.extra_patches}}
         chosen[package.name] = tuple(
             patch
-            for patch in patches
+            for patch in dict.fromkeys(patches)
             if patch not in off and (patch in on or not is_optional(patch))
         )
     return chosen

@@ -11,13 +11,14 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from blackwheel.audit.policy import Gpus
 from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
-from blackwheel.tools import config
-from blackwheel.tools.config import Model, Name, Sha256
-from blackwheel.tools.home import shipped
-from blackwheel.tools.unpack import is_inside
+from blackwheel.packages import engine
+from blackwheel.system import config
+from blackwheel.system.config import Model, Name, Sha256
+from blackwheel.system.home import shipped
+from blackwheel.system.unpack import is_inside
 
 # With no --recipe, the first of these that the driver can run.
-DEFAULTS = ("vllm-0.35", "vllm-0.18")
+DEFAULTS = engine.RECIPES
 
 
 def _public(text: str) -> str:
@@ -74,7 +75,7 @@ class Module(Model):
 
 
 class ModelSet(Model):
-    """A module set that vLLM's answers make, for a list of models."""
+    """A module set that the engine's answers make, for a list of models."""
 
     models: str
     lock: str
@@ -85,11 +86,13 @@ class Package(Model):
     version: Annotated[str, AfterValidator(_public)]
     source: Source
     patches: str | None = None
+    extra_patches: tuple[str, ...] = ()
     skip_patches: tuple[str, ...] = ()
     with_patches: tuple[str, ...] = ()
     needs: tuple[Project, ...] = ()
     gpu_code: bool = True
     policy: str | None = None
+    system_libraries: tuple[str, ...] = ()
     python_tag: Annotated[str, StringConstraints(pattern=r"^\w+-\w+$")] | None = None
     env: dict[Name, str] = Field(default_factory=dict)
     externals: Literal["wheel", "git"] = "wheel"
@@ -174,12 +177,16 @@ def recipe_name(path: Path) -> str:
     return re.sub(r"[^A-Za-z0-9._-]|^\.", "_", path.stem)
 
 
-def locate(recipe: Path, reference: str) -> Path:
-    """A file that a recipe names: beside the recipe, or else among the shipped ones."""
+def locate_all(recipe: Path, reference: str) -> list[Path]:
+    """Each file or folder that a recipe's path can mean: beside the recipe, and then shipped."""
     roots = (recipe.parent, shipped("build_recipes"), shipped("patches").parent)
-    for root in roots:
-        if (root / reference).exists():
-            return (root / reference).resolve()
-    raise InputError(
-        f"{recipe}: {reference} does not exist.", "Give a path relative to the recipe's folder."
-    )
+    found = [(root / reference).resolve() for root in roots if (root / reference).exists()]
+    if not found:
+        raise InputError(
+            f"{recipe}: {reference} does not exist.", "Give a path relative to the recipe's folder."
+        )
+    return list(dict.fromkeys(found))
+
+
+def locate(recipe: Path, reference: str) -> Path:
+    return locate_all(recipe, reference)[0]

@@ -10,7 +10,7 @@ from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
 from blackwheel.errors import InputError
 from blackwheel.retarget.wheel import Result, Settings, retarget_library, retarget_wheel
-from blackwheel.tools.console import counted
+from blackwheel.system.console import counted
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,9 @@ def account(result: Result) -> Iterator[str]:
     """What was done, what was not, and what it cost other GPUs."""
     yield f"Wrote {result.output}" if result.changed else f"Unchanged: {result.output}"
     for name, facts in result.changed.items():
-        where = "moved to a new segment" if facts["moved"] else "written in place"
-        ptxas = " and ".join(facts["ptxas"])
-        yield f"  {name}: {counted(facts['units'], 'unit')} compiled by ptxas {ptxas}, {where}"
+        where = "moved to a new segment" if facts.moved else "written in place"
+        ptxas = " and ".join(facts.ptxas)
+        yield f"  {name}: {counted(facts.units, 'unit')} compiled by ptxas {ptxas}, {where}"
     for name, reason in result.refused.items():
         yield f"  {name} was not changed: {reason}"
     if result.lost:

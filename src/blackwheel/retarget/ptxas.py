@@ -1,5 +1,6 @@
 """Picks a ptxas, and compiles PTX images with it through a cache keyed by content."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from pathlib import Path
 from blackwheel.cuda import encode, fatbin
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import dotted, first_release, release_for_ptx
-from blackwheel.tools import files, programs
-from blackwheel.tools.home import home
-from blackwheel.tools.schedule import Job, Outcome, Scheduler
+from blackwheel.net import programs
+from blackwheel.system import files
+from blackwheel.system.home import home
+from blackwheel.system.schedule import Job, Outcome, Scheduler
 
 # A stored option comes from the wheel, so only those that name no file are passed on.
 _SWITCHES = re.compile(
@@ -58,11 +60,18 @@ class Task:
         return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else None
 
 
+@functools.cache
+def _encoder() -> str:
+    """The cache holds images as this code encodes them."""
+    return files.digest([files.sha256_file(Path(str(each.__file__))) for each in (encode, fatbin)])
+
+
 def make_task(name: str, entry: fatbin.Entry, gpu: Arch, cuda_major: int | None) -> Task:
     arch = Arch(gpu.major, gpu.minor, entry.image.arch.suffix)
     ptxas, options = _pick(entry.image, arch, cuda_major), checked_options(entry.options)
     content = hashlib.sha256(entry.payload.read()).hexdigest()
-    key = files.digest(content, entry.image.flags, options, str(arch), ptxas.version)
+    inputs = content, entry.image.flags, options, str(arch), ptxas.version
+    key = files.digest(files.digest(*inputs), ptxas.sha256, _encoder())
     return Task(name, entry, arch, ptxas, options, key)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -17,12 +16,13 @@ from blackwheel.cuda.arch import Arch
 from blackwheel.errors import DamagedError, InputError
 from blackwheel.retarget import place, ptxas, survey
 from blackwheel.retarget.ptxas import UnfitError
-from blackwheel.tools import files, machine
-from blackwheel.tools.console import counted, say
-from blackwheel.tools.schedule import Outcome
+from blackwheel.system import files, machine
+from blackwheel.system.console import counted, say
+from blackwheel.system.schedule import Outcome
 from blackwheel.wheels import provenance, repack
 from blackwheel.wheels.archive import Wheel
 from blackwheel.wheels.library import Library, file_window
+from blackwheel.wheels.provenance import NamedFile, RetargetedLibrary, Retargeting
 
 _TEXT_LIMIT = 1 << 20
 _TEXT_FILE = re.compile(r"\.(py|json|txt|toml|ya?ml|cfg|ini|md5|sha\d*)$|(?i:sums?|manifest)$")
@@ -45,7 +45,7 @@ class Result:
     """`output` is a plain copy of the input if no library changed."""
 
     output: Path
-    changed: dict[str, dict[str, Any]] = field(default_factory=dict)
+    changed: dict[str, RetargetedLibrary] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     lost: set[Arch] = field(default_factory=set)
     slowed: set[Arch] = field(default_factory=set)
@@ -75,15 +75,15 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
             _copy(source, result.output)
             return result
         record = provenance.read(wheel)
-        step = {
-            "input": {"name": source.name, "sha256": files.sha256_file(source)},
-            "gpus": [str(gpu) for gpu in sorted(settings.gpus)],
-            "libraries": result.changed,
-            "refused": result.refused,
-            "no_longer_serves": [str(gpu) for gpu in sorted(result.lost)],
-            "now_needs_jit": [str(gpu) for gpu in sorted(result.slowed)],
-        }
-        record["retargeted"] = [*record.get("retargeted", ()), step]
+        step = Retargeting(
+            input=NamedFile(name=source.name, sha256=files.sha256_file(source)),
+            gpus=tuple(map(str, sorted(settings.gpus))),
+            libraries=result.changed,
+            refused=result.refused,
+            no_longer_serves=tuple(map(str, sorted(result.lost))),
+            now_needs_jit=tuple(map(str, sorted(result.slowed))),
+        )
+        record.retargeted = (*record.retargeted, step)
         version = _version(wheel, facts, settings.gpus) if relabel else wheel.version
         if version == wheel.version and out.resolve() == source.resolve().parent:
             raise _overwrite_error(source)
@@ -186,5 +186,7 @@ def _retarget(
             result.lost |= placed.lost
             result.slowed = (result.slowed | placed.slowed) - result.lost
             versions = sorted({task.ptxas.version for work in works for task in work.tasks})
-            result.changed[name] = {"units": len(works), "moved": placed.moved, "ptxas": versions}
+            result.changed[name] = RetargetedLibrary(
+                units=len(works), moved=placed.moved, ptxas=tuple(versions)
+            )
         return paths

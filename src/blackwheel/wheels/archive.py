@@ -12,7 +12,7 @@ from isal import isal_zlib
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from blackwheel.errors import DamagedError, InputError
-from blackwheel.tools.unpack import is_inside
+from blackwheel.system.unpack import is_inside
 
 MAX_MEMBERS = 250_000
 MAX_INFLATED = 32 << 30

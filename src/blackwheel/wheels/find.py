@@ -1,50 +1,77 @@
-"""Picks the wheel that a requirement means, for a machine that need not be this one."""
+"""Picks the file that a requirement means, for a machine that need not be this one."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+from pypi_simple import DistributionPackage
 
 from blackwheel.errors import InputError
-from blackwheel.tools import pypi
+from blackwheel.net import pypi
+
+SDIST = None
 
 
-def _fit(tag: Tag, machine: str) -> int:
+def _fit(tag: Tag, processor: str) -> int:
     """0 for another platform. GPU code does not depend on Python, so any Python will do."""
     on_linux = "linux" in tag.platform and "musl" not in tag.platform
-    if tag.platform != "any" and not (on_linux and tag.platform.endswith(machine)):
+    if tag.platform != "any" and not (on_linux and tag.platform.endswith(processor)):
         return 0
     ours = f"cp{sys.version_info.major}{sys.version_info.minor}"
     runs_here = tag.abi in (ours, "abi3", "none")
     return 1 + runs_here + 2 * (tag.platform != "any")
 
 
-def fetch_wheel(requirement: Requirement, machine: str) -> Path:
-    pinned = any(each.operator in ("==", "===") for each in requirement.specifier)
-    listed = pypi.project_files(requirement.name)
-    candidates = []
-    for file in listed:
-        try:
-            _, version, build, tags = parse_wheel_filename(file.filename)
-        except InvalidWheelFilename:
-            continue
-        fit = max(_fit(tag, machine) for tag in tags)
-        if fit and (pinned or not file.is_yanked):
-            candidates.append(((not file.is_yanked, version, fit, build), file))
-    versions = {rank[1] for rank, _ in candidates}
-    allowed = set(requirement.specifier.filter(versions))
-    matching = [each for each in candidates if each[0][1] in allowed]
-    if matching:
-        return pypi.fetch_file(max(matching, key=lambda each: each[0])[1])
-    if not listed:
+def _rank(filename: str, processor: str | None) -> tuple[Version, int, tuple[object, ...]] | None:
+    try:
+        if processor is SDIST:
+            return parse_sdist_filename(filename)[1], filename.endswith(".tar.gz"), ()
+        _, version, build, tags = parse_wheel_filename(filename)
+    except ValueError:
+        return None
+    fit = max(_fit(tag, processor) for tag in tags)
+    return (version, fit, build) if fit else None
+
+
+def candidates(
+    requirement: Requirement, processor: str | None
+) -> Iterator[tuple[Version, DistributionPackage]]:
+    """The best file of each version, best first. Only an exact pin takes a yanked one."""
+    pinned = any(
+        each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier
+    )
+    ranked = [
+        ((not file.is_yanked, *rank), file)
+        for file in pypi.project_files(requirement.name)
+        if (pinned or not file.is_yanked) and (rank := _rank(file.filename, processor))
+    ]
+    allowed = set(requirement.specifier.filter({rank[1] for rank, _ in ranked}))
+    for (_, version, _, _), file in sorted(ranked, key=lambda each: each[0], reverse=True):
+        if version in allowed:
+            allowed.remove(version)
+            yield version, file
+
+
+def find(requirement: Requirement, processor: str | None) -> DistributionPackage | None:
+    """A wheel for the processor, or with `SDIST` the source."""
+    return next((file for _, file in candidates(requirement, processor)), None)
+
+
+def fetch_wheel(requirement: Requirement, processor: str) -> Path:
+    if file := find(requirement, processor):
+        return pypi.fetch_file(file)
+    if not pypi.project_files(requirement.name):
         raise InputError(
             f"There is no file named {requirement.name}, and the index has no such package.",
             "Check the spelling, and your index settings.",
         )
-    newest = ", ".join(str(version) for version in sorted(versions)[-5:])
+    versions = sorted(each for each, _ in candidates(Requirement(requirement.name), processor))
+    newest = ", ".join(map(str, versions[-5:]))
     raise InputError(
-        f"The index has no Linux {machine} wheel for {requirement}.",
+        f"The index has no Linux {processor} wheel for {requirement}.",
         f"The newest versions with one: {newest}." if newest else "Try another --platform.",
     )

@@ -1,35 +1,101 @@
-"""The record, inside a wheel, of how Blackwheel made it."""
+"""The record, inside a wheel, of how Blackwheel made it. docs/build.md explains each key."""
 
 import json
 from typing import Any
 
+from pydantic import ValidationError
+
 from blackwheel import __version__
 from blackwheel.errors import DamagedError
+from blackwheel.system.config import Stored
 from blackwheel.wheels.archive import Wheel
 
 NAME = "blackwheel.json"
 
 
-def read(wheel: Wheel) -> dict[str, Any]:
+class Origin(Stored):
+    name: str
+    version: str
+    sha256: str | None = None
+    git: str | None = None
+    commit: str | None = None
+    tree_sha256: str | None = None
+
+
+class NamedFile(Stored):
+    name: str
+    sha256: str
+
+
+class AppliedPatch(NamedFile):
+    summary: str = ""
+
+
+class UpstreamParts(NamedFile):
+    taken: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    seeded: tuple[str, ...] = ()
+
+
+class Compilers(Stored):
+    lock_sha256: str
+    cuda: str
+    nvcc: str | None
+    gcc: str | None
+    system: bool = False
+
+
+class RetargetedLibrary(Stored):
+    units: int
+    moved: bool
+    ptxas: tuple[str, ...]
+
+
+class Retargeting(Stored):
+    input: NamedFile
+    gpus: tuple[str, ...]
+    libraries: dict[str, RetargetedLibrary]
+    refused: dict[str, str]
+    no_longer_serves: tuple[str, ...]
+    now_needs_jit: tuple[str, ...]
+
+
+class Provenance(Stored):
+    """A wheel that was only retargeted has just `retargeted`."""
+
+    recipe: str | None = None
+    target: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    source: Origin | None = None
+    patches: tuple[AppliedPatch, ...] = ()
+    modules: tuple[dict[str, Any], ...] = ()
+    borrowed: tuple[Origin, ...] = ()
+    toolchain: Compilers | None = None
+    environment: tuple[str, ...] = ()
+    variables: dict[str, str] | None = None
+    compiled: tuple[str, ...] = ()
+    upstream: UpstreamParts | None = None
+    retargeted: tuple[Retargeting, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def read(wheel: Wheel) -> Provenance:
     """Empty for a wheel that Blackwheel has not touched."""
     name = f"{wheel.dist_info}/{NAME}"
-    if name not in wheel.members:
-        return {}
     try:
-        record = json.loads(wheel.read(name))
-    except ValueError:
-        record = None
-    if not isinstance(record, dict):
-        raise DamagedError(f"{wheel.path.name}: {NAME} is not a JSON object")
-    return record
+        return Provenance.model_validate_json(wheel.read(name) if name in wheel.members else "{}")
+    except ValidationError as error:
+        raise DamagedError(f"{wheel.path.name}: {NAME} is not a record of a build") from error
 
 
-def metadata_files(name: str, version: str, record: dict[str, Any]) -> dict[str, bytes]:
+def metadata_files(name: str, version: str, record: Provenance) -> dict[str, bytes]:
     """The files to put below `.dist-info`. They hold no date and no path of the builder."""
     from blackwheel.wheels import sbom
 
-    record = record | {"format": 1, "blackwheel": __version__}
+    data = record.as_json() | {"format": 1, "blackwheel": __version__}
     return {
-        NAME: json.dumps(record, indent=1, sort_keys=True).encode() + b"\n",
+        NAME: json.dumps(data, indent=1, sort_keys=True).encode() + b"\n",
         sbom.NAME: sbom.render(name, version, record),
     }

@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from blackwheel.errors import DamagedError
-from blackwheel.tools import files, machine
+from blackwheel.system import files, machine
 from blackwheel.wheels.archive import Wheel
 
 _DATE = (1980, 1, 1, 0, 0, 0)
@@ -52,7 +52,6 @@ def rewrite(
     metadata: Mapping[str, bytes] | None = None,
     version: str | None = None,
     tag: str | None = None,
-    build: int = 0,
 ) -> Path:
     """Write `base` into `folder` with members changed, added or (by None) removed.
 
@@ -75,11 +74,11 @@ def rewrite(
     )
     members[f"{info}/WHEEL"] = _with_fields(
         base.read(f"{base.dist_info}/WHEEL"),
-        {"Tag": sorted(map(str, parse_tag(tag))), "Build": [str(build)] if build else []},
+        {"Tag": sorted(map(str, parse_tag(tag))), "Build": []},
     )
     members |= {f"{info}/{name}": data for name, data in (metadata or {}).items()}
 
-    target = folder / "-".join([stem, *([str(build)] if build else []), f"{tag}.whl"])
+    target = folder / f"{stem}-{tag}.whl"
     with files.replacing(target) as partial:
         _write(partial, members, info)
     return target

@@ -2,6 +2,9 @@
 
 import re
 
+PROJECT, MODULE, TITLE = "flashinfer-python", "flashinfer", "FlashInfer"
+CACHE_PROJECT = "flashinfer-jit-cache"
+ARCH_VARIABLES = {"FLASHINFER_CUDA_ARCH_LIST": " "}
 # Our FlashInfer's line in a log, and upstream's.
 COMPILING = r"(?:The FlashInfer|Building JIT) module (\w+)(?: is not in the jit cache|;)"
 

@@ -1,7 +1,13 @@
 """What Blackwheel knows of vLLM. The programs in `inside` run in the environment that has it."""
 
+import re
 from pathlib import Path
 
+PROJECT, MODULE, TITLE = "vllm", "vllm", "vLLM"
+# Newest first.
+RECIPES = ("vllm-0.35", "vllm-0.18")
+SERVE = ("vllm", "serve")
+VERSION_IN_LOG = re.compile(rb"LLM engine \(v(\d[\w.]*)")
 PROGRAMS = Path(__file__).with_name("inside")
 # The user's variables that can change which kernels vLLM chooses.
 SETTINGS = ("VLLM_", "FLASHINFER_")

@@ -1,0 +1,29 @@
+"""What the user asked a build for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blackwheel.build.cluster import Address
+from blackwheel.cuda.driver import Driver
+
+
+@dataclass(frozen=True)
+class Request:
+    arch: str = "12.0a"
+    recipe: str | None = None
+    driver: Driver | None = None
+    only: Sequence[str] = ()
+    modules: str | None = None
+    models: Sequence[str] = ()
+    jobs: int | None = None
+    memory: int | None = None
+    index: Path = Path("wheelhouse")
+    retarget: bool = True
+    patches: Sequence[str] = ()
+    skip_patches: Sequence[str] = ()
+    with_patches: Sequence[str] = ()
+    system_cuda: bool = False
+    package_archs: Mapping[str, str] = field(default_factory=dict)
+    remote_cache: str | None = None
+    distribute: Address | None = None

@@ -1,0 +1,90 @@
+"""The assemble stage: the backend's wheel, completed, cleaned and labelled."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from blackwheel.audit.read import Reader
+from blackwheel.build import abi3, manylinux
+from blackwheel.build.stages.base import Stage
+from blackwheel.build.target import Target
+from blackwheel.build.upstream import UpstreamWheel
+from blackwheel.errors import RefusedError
+from blackwheel.system import files
+from blackwheel.wheels import provenance, repack
+from blackwheel.wheels.archive import Wheel
+from blackwheel.wheels.provenance import Provenance, UpstreamParts
+from blackwheel.wheels.repack import Content, Copied
+
+
+@dataclass(frozen=True)
+class Assemble(Stage):
+    """What the system's compilers made is not `portable`: it is tied to that system."""
+
+    runs_our_code = True
+
+    name: str
+    version: str
+    target: Target
+    provenance: Provenance
+    upstream: UpstreamWheel | None
+    python_tag: str | None
+    portable: bool
+    system_libraries: tuple[str, ...]
+    patchelf: Path = field(compare=False)
+
+    def run(self, built: Path, out: Path, log: Path) -> Path:
+        with ExitStack() as stack:
+            wheel, record = stack.enter_context(Wheel(built)), self.provenance.model_copy()
+            if canonicalize_name(wheel.project) != self.name:
+                raise RefusedError(
+                    f"The backend of {self.name} built {built.name}.", "Mend the recipe's name."
+                )
+            gpus = self.target.gpus
+            record.compiled = tuple(f.path for f in Reader(gpus).wheel(wheel) if not f.loose_ptx)
+            binaries = {name: Copied(wheel, name) for name in record.compiled}
+            changes: dict[str, Content] = {}
+            if self.upstream:
+                theirs = stack.enter_context(self.upstream.open())
+                names, facts = self.upstream.taken(theirs, gpus)
+                changes = {n: Copied(theirs, n) for n in names if n not in wheel.members}
+                binaries |= {f.path: Copied(theirs, f.path) for f in facts if f.path in changes}
+                record.upstream = UpstreamParts(
+                    name=theirs.path.name,
+                    sha256=self.upstream.file.sha256,
+                    taken=tuple(sorted(changes)),
+                    left_out=tuple(sorted(set(self.upstream.offered(theirs)) - set(names))),
+                    seeded=self.upstream.seeded,
+                )
+
+            scratch = stack.enter_context(files.scratch_dir())
+            paths = {
+                name: member.wheel.extract(name, scratch / str(number))
+                for number, (name, member) in enumerate(binaries.items())
+            }
+            host = {name: path for name, path in paths.items() if manylinux.is_host_code(path)}
+            python, _, platform = wheel.tag.rpartition("-")
+            python = self.python_tag or python
+            abi3.check({n: path for n, path in host.items() if n in record.compiled}, python)
+            if host:
+                platform = self._platform(host, {*wheel.members, *changes})
+            is_tied = platform.startswith("linux_")
+            for name, path in host.items():
+                if manylinux.clean_search_path(path, self.patchelf, log, keep_system=is_tied):
+                    changes[name] = path
+            return repack.rewrite(
+                wheel,
+                out,
+                changes,
+                metadata=provenance.metadata_files(self.name, self.version, record),
+                version=self.version,
+                tag=f"{python}-{platform}",
+            )
+
+    def _platform(self, libraries: dict[str, Path], members: set[str]) -> str:
+        processor = self.target.processor
+        if not self.portable:
+            return f"linux_{processor}"
+        return manylinux.platform_tag(libraries, members, processor, self.system_libraries)

@@ -1,0 +1,97 @@
+"""The preflight stage: configure, read the real compiler flags, and predict the audit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from blackwheel.audit import judge
+from blackwheel.audit.inputs import Subject
+from blackwheel.audit.policy import Policy
+from blackwheel.audit.report import Finding
+from blackwheel.audit.scan import FileFacts, UnitFacts
+from blackwheel.build import graph, images, variables
+from blackwheel.build.backend import Backend
+from blackwheel.build.graph import Graph
+from blackwheel.build.stages.base import Stage
+from blackwheel.build.stages.toolchain import PREFLIGHT
+from blackwheel.build.target import Target
+from blackwheel.build.upstream import UpstreamWheel
+from blackwheel.cuda.driver import RELEASES, Driver, release_for_cuda
+from blackwheel.errors import RefusedError
+from blackwheel.system import files
+from blackwheel.system.console import counted, say
+from blackwheel.wheels.archive import Wheel
+
+_MENDED_BY_RETARGET = {"needs-jit", "ptx-too-new"}
+
+
+@dataclass(frozen=True)
+class Preflight(Stage):
+    backend: Backend
+    target: Target
+    driver: Driver
+    policy: Policy
+    upstream: UpstreamWheel | None
+    retarget: bool
+
+    def run(self, needed_wheels: Sequence[Path], log: Path) -> Graph | Path:
+        """Run the backend up to its call of ninja. One that makes no such call gives its wheel."""
+        site = files.fresh_dir(variables.site_folder(self.backend.folder))
+        for path in needed_wheels:
+            with Wheel(path) as wheel:
+                for name in wheel.members:
+                    wheel.extract(name, site / name)
+        note = self.backend.folder / "ninja-call"
+        note.unlink(missing_ok=True)
+        try:
+            built = self.backend.build_wheel(log, {PREFLIGHT: str(note)})
+        except RefusedError:
+            if not note.exists():
+                raise
+        else:
+            if not note.exists():
+                return built
+        steps = graph.read_graph(self.backend.environment.ninja, note)
+        self._check(self._predict(steps))
+        count = counted(len(steps.steps), "file")
+        say(f"preflight: {self.backend.name}: {count}, and the archs are right")
+        return steps
+
+    def _predict(self, steps: Graph) -> list[FileFacts]:
+        cuda, env = self.target.cuda, self.backend.variables.all
+        ptx = (release_for_cuda(cuda) or RELEASES[-1]).ptx
+        facts = [
+            FileFacts(step.source, (UnitFacts(made, source=step.source),))
+            for step in steps.steps
+            if step.is_cuda
+            for made in [images.predicted(images.arguments(step, env), cuda, ptx)]
+        ]
+        if self.upstream:
+            with self.upstream.open() as wheel:
+                facts += self.upstream.taken(wheel, self.target.gpus)[1]
+        return facts
+
+    def _check(self, facts: Sequence[FileFacts]) -> None:
+        # A group that the policy cannot tell by its sources is left to the audit.
+        known = tuple(
+            group if group.sources else group.model_copy(update={"required": False})
+            for group in self.policy.groups
+        )
+        policy, name = self.policy.model_copy(update={"groups": known}), self.backend.name
+        problems: list[Finding] = []
+        for gpu in self.target.gpus:
+            report = judge.judge(Subject(name, name), facts, policy, gpu, self.driver)
+            for finding in report.findings:
+                if finding.code in _MENDED_BY_RETARGET:
+                    if not self.retarget:
+                        message = f"{finding.message} Retarget is off."
+                        problems.append(replace(finding, message=message))
+                elif finding in report.errors:
+                    problems.append(finding)
+        if problems:
+            raise RefusedError(
+                f"Preflight stopped {name} before any kernel was compiled. "
+                + " ".join(finding.message for finding in problems),
+                "Check the arch and the patches, or turn retarget on. "
+                f"The tree: {self.backend.source}.",
+            )

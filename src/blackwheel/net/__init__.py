@@ -1,0 +1,1 @@
+"""Downloads, package indexes, conda-forge, uv and git."""

@@ -1,0 +1,59 @@
+"""Runs uv with the user's indexes and certificates, and none of their other settings."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import uv
+
+from blackwheel.net import settings
+from blackwheel.system import files, process
+from blackwheel.system.home import home
+
+
+def variables() -> dict[str, str]:
+    network = settings.read()
+    chosen = {
+        "SSL_CERT_FILE": network.ca_bundle(),
+        "SSL_CLIENT_CERT": network.client_certificate,
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), network.proxy),
+        "UV_DEFAULT_INDEX": network.index,
+        "UV_INDEX": " ".join(network.extra_indexes),
+        "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does
+        "UV_INSECURE_HOST": " ".join(network.trusted_hosts),
+        "UV_CACHE_DIR": str(home() / "uv"),
+        "UV_NO_CONFIG": "1",
+        "UV_SYSTEM_CERTS": "1",
+        "UV_HTTP_TIMEOUT": "180",
+    }
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("UV_", "PYTHON"))}
+    return kept | {name: value for name, value in chosen.items() if value}
+
+
+def _run(arguments: Iterable[str | Path], log: Path, what: str) -> None:
+    process.run([uv.find_uv_bin(), *arguments], log, what, env=variables())
+
+
+def make_environment(folder: Path, python: Path, lock: str, log: Path, what: str) -> None:
+    """With the network only if the cache lacks something."""
+    _run(["venv", "--python", python, folder], log, what)
+    (folder / "lock.txt").write_text(lock)
+    sync: list[str | Path] = ["pip", "sync", "--python", folder, "--require-hashes"]
+    sync.append(folder / "lock.txt")
+    if process.capture([uv.find_uv_bin(), *sync, "--offline"], env=variables()).returncode:
+        _run(sync, log, what)
+
+
+def solve(
+    wanted: Iterable[str], versions: Mapping[str, str], python: str, platform: str, what: str
+) -> str:
+    """A lock with hashes and versions, and no address. `platform` is `x86_64-manylinux_2_28`."""
+    with files.scratch_dir() as scratch:
+        asked, limits, out = scratch / "wanted.in", scratch / "limits.txt", scratch / "lock.txt"
+        asked.write_text("\n".join(wanted))
+        limits.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
+        argv: list[str | Path] = ["pip", "compile", asked, "-c", limits, "-o", out, "--quiet"]
+        argv += ["--generate-hashes", "--no-header", "--no-annotate", "--only-binary=:all:"]
+        argv += [f"--python-version={python}", f"--python-platform={platform}"]
+        _run(argv, files.new_log("lock"), what)
+        return out.read_text()

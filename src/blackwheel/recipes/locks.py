@@ -1,0 +1,96 @@
+"""Solves a recipe's locks: its toolchains with rattler, and its Python packages with uv."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from blackwheel.errors import InputError
+from blackwheel.net import conda, programs, pypi, uv
+from blackwheel.recipes.recipe import Recipe, locate
+from blackwheel.recipes.sources import source_of
+from blackwheel.system import config, files
+from blackwheel.wheels import find
+
+
+def build_system(tree: Path) -> dict[str, Any]:
+    project = tree / "pyproject.toml"
+    return dict(config.read_toml(project).get("build-system", {})) if project.is_file() else {}
+
+
+def build_requirements(tree: Path) -> list[str]:
+    return list(build_system(tree).get("requires", ["setuptools"]))
+
+
+def python_locks(
+    path: Path, recipe: Recipe, needs: list[str], versions: Mapping[str, str]
+) -> tuple[str, str | None]:
+    """The build environment for sources that have these `needs`, and the runtime if it has one.
+
+    A file ending in `.in` beside the environment's lock names what the sources do not.
+    """
+    processor, reference = next(iter(recipe.toolchain.items()), ("x86_64", None))
+    lock = config.load(locate(path, reference), conda.Lock) if reference else None
+    python = (lock or conda.shipped_lock("python")).python
+    pins = [f"{name}=={versions.get(name, was)}" for name, was in recipe.pins.items()]
+    wanted = [*needs, *pins, "ninja", *map(config.read_text, extra_requirements(path, recipe))]
+    platform = f"{processor}-manylinux_2_28"
+    environment = uv.solve(wanted, versions, python, platform, "Locking the build environment")
+    if not recipe.runtime:
+        return environment, None
+    # Some of the engine's dependencies have wheels only for a newer glibc.
+    wanted, platform = [recipe.packages[0].name, *pins], f"{processor}-manylinux_2_31"
+    return environment, uv.solve(wanted, versions, python, platform, "Locking the runtime")
+
+
+def extra_requirements(path: Path, recipe: Recipe) -> list[Path]:
+    try:
+        return [locate(path, str(Path(recipe.environment).with_suffix(".in")))]
+    except InputError:
+        return []
+
+
+def _toolchain(path: Path) -> str:
+    data = {"packages": ()} | config.read_toml(path)
+    old = config.validate(path, data, conda.Lock)
+    return conda.solve(old.machine, old.specs).as_toml()
+
+
+def _programs(path: Path) -> str:
+    import tomlkit
+
+    document: Any = tomlkit.parse(config.read_text(path))
+    for table in document["programs"]:
+        program = config.validate(path, {"sha256": {}} | table.unwrap(), programs.Program)
+        for processor in ("aarch64", "x86_64"):
+            if file := find.find(Requirement(f"{program.package}=={program.version}"), processor):
+                sha256 = file.digests.get("sha256") or files.sha256_file(pypi.fetch_file(file))
+                table.setdefault("sha256", {})[processor] = sha256
+    return tomlkit.dumps(document)
+
+
+def _recipe(path: Path) -> Iterator[tuple[Path, str]]:
+    recipe, needs = config.load(path, Recipe), []
+    for package in recipe.packages:
+        with files.scratch_dir() as scratch:
+            source_of(path, package).lay_out(scratch / "source")
+            needs += build_requirements(scratch / "source")
+    versions = {each.name: each.version for each in recipe.packages if each.source.sha256}
+    environment, runtime = python_locks(path, recipe, needs, versions | dict(recipe.pins.items()))
+    yield path.parent / recipe.environment, environment
+    if recipe.runtime and runtime:
+        yield path.parent / recipe.runtime, runtime
+
+
+def solve(path: Path) -> dict[Path, bool]:
+    """Solve a lock again, or a recipe's Python locks. Returns each file, and whether it changed."""
+    keys = config.read_toml(path).keys()
+    if "specs" in keys or "programs" in keys:
+        texts = {path: _toolchain(path) if "specs" in keys else _programs(path)}
+    else:
+        texts = dict(_recipe(path))
+    changed = {p: not p.exists() or config.read_text(p) != text for p, text in texts.items()}
+    for file, text in texts.items():
+        files.write_atomic(file, text)
+    return changed

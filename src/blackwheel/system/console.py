@@ -1,0 +1,64 @@
+"""Progress on stderr: a live line on a terminal, timestamped lines anywhere else."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Update = Callable[[float, str], None]
+_PLAIN_INTERVAL = 60.0
+
+
+def printable(text: str) -> str:
+    """Names from wheels and logs must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def say(message: str) -> None:
+    stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
+    print(stamp + printable(message), file=sys.stderr, flush=True)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
+
+
+def time_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Update]:
+    """Yield a function that takes the fraction done and a line of detail."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(fraction: float, detail: str) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _PLAIN_INTERVAL:
+                last = time.monotonic()
+                say(f"{title}: {detail}")
+
+        yield log
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=16),
+        TextColumn("{task.fields[detail]}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(printable(title), total=1.0, detail="")
+        yield lambda fraction, detail: bar.update(
+            task, completed=fraction, detail=printable(detail)
+        )

@@ -1,0 +1,156 @@
+"""Starts every subprocess, each in a session that cannot outlive Blackwheel."""
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from blackwheel.errors import InputError, RefusedError
+from blackwheel.system import machine, reaper
+from blackwheel.system.home import home
+
+Argv = Sequence[str | Path]
+
+_NO_SPACE = r"No space left on device|Disk quota exceeded"
+# A tool that cannot write often blames something else, and deletes its files as it ends.
+_AS_GOOD_AS_FULL = 16 << 20
+_ERRORS = (
+    _NO_SPACE,
+    r"(?:\): |\d: |^\S+ +)(?:fatal |catastrophic )?(?:error|fatal) *(?:#\d+\S*)?:(?! Command)"
+    r"|undefined reference|^CMake Error",
+    r"^[\w.]*(?:Error|Exception): (?!Command )",
+    r"^\s*(?:error|fatal|×)[: ]",  # noqa: RUF001
+)
+
+
+@functools.cache
+def _reaper() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", reaper.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+
+
+def _tell_reaper(line: str) -> None:
+    pipe = _reaper().stdin
+    assert pipe is not None
+    pipe.write(line.encode() + b"\n")
+
+
+def start(
+    argv: Argv,
+    stdout: IO[bytes] | int,
+    stderr: IO[bytes] | int = subprocess.STDOUT,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> subprocess.Popen[bytes]:
+    """Start a program. The caller must call `stop`, however the program ends."""
+    _reaper()
+    try:
+        child = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+        )
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(
+            f"Cannot run {argv[0]}: {error.strerror}.", "Install it, or check the path."
+        ) from error
+    _tell_reaper(f"+{child.pid}")
+    if (niceness := os.nice(0)) > 0:
+        # Linux may share the processor out by session, which would undo the user's `nice`.
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{child.pid}/autogroup").write_text(str(niceness))
+    return child
+
+
+def stop(child: subprocess.Popen[bytes]) -> None:
+    reaper.kill({child.pid})
+    child.wait()
+    _tell_reaper(f"-{child.pid}")
+
+
+def capture(
+    argv: Argv,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run a program for its output. A timeout reads as a kill."""
+    child = start(argv, subprocess.PIPE, subprocess.PIPE, cwd=cwd, env=env)
+    try:
+        out, err = child.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        out, err = b"", f"error: no answer in {timeout:.0f} s".encode()
+    finally:
+        stop(child)
+    return subprocess.CompletedProcess(
+        argv, child.returncode, out.decode(errors="replace"), err.decode(errors="replace")
+    )
+
+
+def run(
+    argv: Argv,
+    log: Path,
+    what: str,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> None:
+    """Run a program into a log. A failure shows its first real error."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a+b", buffering=0) as stream:
+        stream.write(os.fsencode(f"$ {shlex.join(map(str, argv))}\n"))
+        begin = stream.tell()
+        child = start(argv, stream, cwd=cwd, env=env)
+        try:
+            child.wait()
+        finally:
+            stop(child)
+        if child.returncode:
+            stream.seek(begin)
+            raise failure(what, stream.read().decode(errors="replace"), child.returncode, log)
+
+
+def failure(what: str, output: str, status: int, log: Path) -> RefusedError:
+    cause = first_error(output) or f"exit status {status}"
+    free, folder = machine.fullest([home()])
+    if free < _AS_GOOD_AS_FULL or re.search(_NO_SPACE, output):
+        return RefusedError(f"{what} failed, because {folder} is full: {cause}", space_for(folder))
+    return RefusedError(
+        f"{what} failed: {cause}", f"Read {log}, mend the cause, and run the same command again."
+    )
+
+
+def space_for(folder: Path) -> str:
+    """What to do about a full folder."""
+    if folder == machine.temporary_folder():
+        return "Free some space there, or set TMPDIR to another disk, and run it again."
+    return "Free some space (see `blackwheel clean`), and run it again."
+
+
+def first_error(output: str) -> str:
+    lines = [line for line in re.sub(r"\x1b\[[\d;]*[mK]", "", output).splitlines() if line.strip()]
+    for pattern in _ERRORS:
+        for number, line in enumerate(lines):
+            if re.search(pattern, line):
+                # CMake puts the place on one line and the message on the next.
+                shown = lines[number : number + (2 if line.rstrip().endswith(":") else 1)]
+                return " ".join(part.strip() for part in shown)[:600]
+    return lines[-1].strip()[:600] if lines else ""

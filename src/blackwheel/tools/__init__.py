@@ -1,1 +1,0 @@
-"""Files, processes, downloads and toolchains."""
