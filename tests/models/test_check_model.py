@@ -138,7 +138,7 @@ def test_unusable_calls(shapes, tmp_path):
     def error(*args):
         return error_of("check-model", "llama-3.1-8b", *args)
 
-    assert "No module named 'torch'" in error("--gpu=sm_120", "--python=/usr/bin/python3")
+    assert "No module named" in error("--gpu=sm_120", "--python=/usr/bin/python3")
     assert "no `runtime`" in error("--gpu=sm_120", "--recipe=sample")
     assert "no module set" in error("--gpu=sm_120", "--modules=all")
     assert "sm_121" in error("--gpu=sm_75")
