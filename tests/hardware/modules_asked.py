@@ -41,6 +41,12 @@ torch.cuda.get_device_properties = lambda d=None: (
 )
 
 
+def zeroed(tensor):
+    if tensor.is_cuda:
+        tensor.untyped_storage().fill_(0)
+    return tensor
+
+
 def main(expected, arguments):
     from vllm.platforms import current_platform
     from vllm.platforms.interface import DeviceCapability
@@ -64,7 +70,12 @@ def main(expected, arguments):
         return module
 
     core.JitSpecNvcc.build_and_load = load
-    # vLLM's own FP4 quantizer has no code for Hopper.
+    # What such a module should have written must not be NaN.
+    empty, empty_like = torch.empty, torch.empty_like
+    torch.empty = lambda *args, **more: zeroed(empty(*args, **more))
+    torch.empty_like = lambda *args, **more: zeroed(empty_like(*args, **more))
+    # A wheel for Hopper has no code for FP4. One for 12.0 has, and says so.
+    torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda capability: True
     library = torch.library.Library("_C", "IMPL")
     library.impl("scaled_fp4_quant.out", lambda *_, **__: None, "CUDA", allow_override=True)
     library.impl("silu_and_mul_nvfp4_quant", lambda *_, **__: None, "CUDA", allow_override=True)

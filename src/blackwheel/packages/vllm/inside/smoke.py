@@ -39,6 +39,7 @@ def _launched(profile: Any) -> list[str]:
 def _generate(arguments: list[str], prompts: list[Any], report: dict[str, Any]) -> list[Any]:
     import torch
     from vllm import EngineArgs, LLMEngine, SamplingParams
+    from vllm.compilation.counter import compilation_counter
 
     from . import kernels
     from .arguments import engine_arguments
@@ -56,6 +57,8 @@ def _generate(arguments: list[str], prompts: list[Any], report: dict[str, Any]) 
         while engine.has_unfinished_requests():
             outputs |= {each.request_id: each.outputs[0] for each in engine.step()}
     report["kernels"] = _launched(profile)
+    if graphs := compilation_counter.num_cudagraph_captured:
+        report.setdefault("chosen", {})["graphs"] = [f"{graphs} CUDA graphs"]
     return [outputs[str(number)] for number in range(len(prompts))]
 
 
