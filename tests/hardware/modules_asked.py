@@ -3,8 +3,8 @@
     blackwheel check-model "MODEL ARGUMENTS" --gpu sm_120 --json > expected.json
     python tests/hardware/modules_asked.py expected.json MODEL ARGUMENTS
 
-It shares no code with check-model. The weights are random. A module that is installed for the real
-card runs, and the others do nothing, so the tokens mean nothing. Triton is told the truth.
+It shares no code with check-model. The weights are random, and FlashInfer's modules, Marlin and the
+FP4 kernels do nothing, so the tokens mean nothing. Triton is told the truth.
 """
 
 import json
@@ -17,6 +17,8 @@ os.environ |= {"FLASHINFER_CUDA_ARCH_LIST": "12.0f", "VLLM_ENABLE_V1_MULTIPROCES
 os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_USE_DEEP_GEMM": "0"}
 
 import torch
+import torch.utils._device
+import triton
 
 real_capability, real_properties = (
     torch.cuda.get_device_capability,
@@ -47,6 +49,10 @@ def zeroed(tensor):
     return tensor
 
 
+def repacked(weight, size_k, size_n, bits):
+    return weight.new_zeros(size_k // 16, size_n * bits // 2)
+
+
 def main(expected, arguments):
     from vllm.platforms import current_platform
     from vllm.platforms.interface import DeviceCapability
@@ -54,31 +60,33 @@ def main(expected, arguments):
     type(current_platform).get_device_capability = classmethod(
         lambda cls, device_id=0: DeviceCapability(12, 0)
     )
-    import flashinfer_jit_cache
     from flashinfer.jit import core
-    from vllm import EngineArgs, LLMEngine, SamplingParams
+    from vllm import EngineArgs, LLMEngine, SamplingParams, _custom_ops
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     asked = set()
 
     def load(spec):
         asked.add(spec.name)
-        if spec.name == "sampling":  # tokens outside the vocabulary would end the engine
-            return spec.load(Path(flashinfer_jit_cache.get_jit_cache_dir(), "sampling/sampling.so"))
         module = MagicMock()
         module.plan.return_value = [0] * 20
         return module
 
     core.JitSpecNvcc.build_and_load = load
-    # What such a module should have written must not be NaN.
+    # What they should have written must not be NaN, or a token outside the vocabulary.
+    torch.utils._device._device_constructors()  # lists the real ones, once
     empty, empty_like = torch.empty, torch.empty_like
     torch.empty = lambda *args, **more: zeroed(empty(*args, **more))
     torch.empty_like = lambda *args, **more: zeroed(empty_like(*args, **more))
+    # Tuning Mamba-2's Triton kernels takes minutes.
+    triton.runtime.Autotuner.prune_configs = lambda self, arguments: self.configs[:1]
     # A wheel for Hopper has no code for FP4. One for 12.0 has, and says so.
     torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda capability: True
     library = torch.library.Library("_C", "IMPL")
     library.impl("scaled_fp4_quant.out", lambda *_, **__: None, "CUDA", allow_override=True)
     library.impl("silu_and_mul_nvfp4_quant", lambda *_, **__: None, "CUDA", allow_override=True)
+    _custom_ops.moe_wna16_marlin_gemm = lambda _, output, *args, **more: output.zero_()
+    library.impl("gptq_marlin_repack", repacked, "CUDA", allow_override=True)
 
     parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
     small = "--load-format dummy --skip-tokenizer-init --max-model-len 1024 --max-num-seqs 8"
