@@ -29,9 +29,10 @@ COPY --chown=10001:10001 README.md pyproject.toml /opt/blackwheel/
 COPY --chown=10001:10001 build_recipes /opt/blackwheel/build_recipes
 COPY --chown=10001:10001 patches /opt/blackwheel/patches
 COPY --chown=10001:10001 src /opt/blackwheel/src
-ARG GPU=sm_120
+ARG GPU
 ARG DRIVER=580
-RUN pip install --quiet --no-cache-dir --no-compile --target /opt/blackwheel/site /opt/blackwheel \
+RUN tree="${TREE%/}" \
+ && pip install --quiet --no-cache-dir --no-compile --target /opt/blackwheel/site /opt/blackwheel \
  && PYTHONPATH=/opt/blackwheel/site python -B -m blackwheel \
-      audit /opt/venv --skip 'nvidia*' --skip pynvvideocodec --gpu "$GPU" --driver "$DRIVER" \
+      audit /opt/venv --skip 'nvidia*' --skip pynvvideocodec --gpu "${GPU:-${tree##*/}}" --driver "$DRIVER" \
  && rm -rf /opt/blackwheel/*

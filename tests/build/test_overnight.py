@@ -16,7 +16,17 @@ from support.homes import make_home
 from support.programs import free_port, listening, need, wait_until
 from support.wheels import assert_true_record
 
-STAGES = ["fetch", "patch", "toolchain", "preflight", "compile", "assemble", "retarget", "audit"]
+STAGES = [
+    "fetch",
+    "patch",
+    "toolchain",
+    "preflight",
+    "compile",
+    "assemble",
+    "retarget",
+    "audit",
+    "load",
+]
 WITH_PTX = ("--skip-patch", "matmul-native")
 
 

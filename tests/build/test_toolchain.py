@@ -49,10 +49,12 @@ def test_a_build_with_the_system_s_compilers(programs, tmp_path, own_home):
     assert provenance(wheel)["toolchain"]["system"] is True
 
 
-def test_an_arm_host_takes_the_system_s_cuda_and_the_arm_wheel(programs, toolchain, monkeypatch):
+def test_an_arm_host_takes_the_arm_lock_and_the_arm_wheel(programs, toolchain, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     plan = make_plan(Request(arch="12.1a"))
-    assert plan.toolchain.is_system
+    assert not (plan.toolchain.is_system or plan.toolchain.emulator)
+    assert {pin.machine for pin in plan.toolchain.lock.wheels} == {"aarch64"}
+    plan = make_plan(Request(arch="12.1a", system_cuda=True))
     assert {pin.subdir for pin in plan.toolchain.lock.packages} == {"linux-aarch64", "noarch"}
     assert plan.packages[0].patching.fetch.upstream.sha256.startswith("c83a6cbd")
     assert plan.packages[0].backend.variables.deciding["CUDA_HOME"] == str(toolchain.prefix)

@@ -4,6 +4,7 @@ The package is its own provider, so the two versions that FlashInfer compares ca
 """
 
 import json
+import platform
 import re
 import shlex
 import sys
@@ -23,6 +24,7 @@ def build_command() -> str:
             hidden = bool(re.match(r"--[\w-]*(key|token)(=|$)", word))
         words += [] if hidden else [word]
     target = ["--arch", _CONTENTS["arch_list"], "--recipe", RECIPE]
+    target += ["--platform", "aarch64"] * (platform.machine() == "aarch64")
     return shlex.join(["blackwheel", "build", *target, "--model", shlex.join(words)])
 
 

@@ -42,6 +42,7 @@ class Case:
     gpu: Arch
     driver: Driver | None
     runtimes: frozenset[int] | None = None
+    processor: str | None = None
 
     def findings(self) -> list[Finding]:
         rules = (self._reading, self._ptx, self._absent, self._groups, self._linkage, self._driver)
@@ -70,7 +71,7 @@ class Case:
         target = self.gpu.best_target
         if self.policy.buildable:
             driver = f" --driver {self.driver.branch}" if self.driver else ""
-            return f"blackwheel build --arch {target}{driver}"
+            return f"blackwheel build {self.gpu.build_flags(self.processor)}{driver}"
         return f"Build it from source: TORCH_CUDA_ARCH_LIST={target} pip wheel --no-deps SOURCE"
 
     def _cuda_major(self, file: FileFacts) -> int:

@@ -72,7 +72,8 @@ def judge(
 ) -> WheelReport:
     groups = policy.groups_for(gpu)
     units = [unit for file in files for unit in classify(file, groups, gpu, driver)]
-    case = Case(subject.what, files, units, policy, gpu, driver, subject.runtimes)
+    processor = next((file.processor for file in files if file.processor), None)
+    case = Case(subject.what, files, units, policy, gpu, driver, subject.runtimes, processor)
     findings = case.findings()
     errors = {finding.code for finding in findings if finding.severity is Severity.ERROR}
     if errors:

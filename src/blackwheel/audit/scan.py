@@ -11,7 +11,7 @@ from blackwheel.cuda.fatbin import PTX, SASS, Image
 from blackwheel.cuda.kernels import Code
 from blackwheel.cuda.window import Window
 from blackwheel.errors import DamagedError
-from blackwheel.wheels import library
+from blackwheel.wheels import library, processors
 from blackwheel.wheels.library import Library, Links
 
 FATBIN_MAGIC = fatbin.MAGIC.to_bytes(4, "little")
@@ -58,6 +58,7 @@ class FileFacts:
     links: Links = Links()  # noqa: RUF009
     loose_ptx: bool = False
     disagreement: str = ""
+    processor: str | None = None
 
     @property
     def runtime(self) -> int | None:
@@ -125,7 +126,8 @@ def scan_binary(path: str, data: Window, scope: Scope) -> FileFacts:
     )
     if wrappers > len(found):
         raise DamagedError(f"it registers {wrappers} units and holds {len(found)}")
-    return FileFacts(path, tuple(found), host.links())
+    processor = processors.of_header(data.read(0, 20))
+    return FileFacts(path, tuple(found), host.links(), processor=processor)
 
 
 def _holds_fatbin(data: Window) -> bool:

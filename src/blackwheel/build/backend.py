@@ -20,6 +20,7 @@ class Backend:
     folder: Path
     environment: Environment
     variables: Variables
+    pure_python: bool
 
     @property
     def source(self) -> Path:
@@ -37,7 +38,7 @@ class Backend:
             env = {**self.variables.all, **(extra_environ or {}), **extra}
             process.run(cmd, log, f"Building {self.name}", cwd=self.source, env=env)
 
-        python = str(self.environment.python)
+        python = str(self.environment.host_python if self.pure_python else self.environment.python)
         hooks = BuildBackendHookCaller(
             str(self.source), backend, system.get("backend-path"), runner, python
         )

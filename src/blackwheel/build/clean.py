@@ -25,6 +25,7 @@ _KINDS = {
     "certificates": ("your certificate authorities, joined", r"[0-9a-f]{64}\.pem"),
     "models": ("copies of configs", r"[0-9a-f]{64}"),
     "ccache": ("compiled files", r"[0-9a-f]|tmp|lock"),
+    "sccache": ("compiled files, on Arm", r"[0-9a-f]|preprocessor"),
     "ptxas": ("retargeted units", r"[0-9a-f]{2}"),
     "toolchains": ("compilers", r"[0-9a-f]{12}(\.unpacked)?"),
     "downloads": ("sources and wheels", r"(unhashed-)?[0-9a-f]{64}|git-[0-9a-f]{40}"),

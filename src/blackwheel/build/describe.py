@@ -15,6 +15,7 @@ def describe(plan: Plan) -> str:
     lines = [
         f"recipe     {plan.path}",
         f"target     {plan.target.arch_list}, driver {plan.driver} or newer",
+        f"platform   {plan.target.processor}",
         f"toolchain  nvcc {tools.nvcc_version}, GCC {tools.gcc_version}, {tools.digest[:12]}: "
         + (f"the system's, in {tools.cuda_home}" if tools.is_system else "locked"),
         f"python     {plan.environment.lock_file}" + (f" ({pins})" if pins else ""),

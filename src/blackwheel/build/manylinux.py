@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
 from blackwheel.build.upstream import matches
-from blackwheel.cuda import elf
 from blackwheel.errors import RefusedError
 from blackwheel.system import process
 from blackwheel.system.home import home
@@ -19,11 +18,8 @@ _PROVIDED = re.compile(
 )
 
 
-def is_host_code(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(6) == elf.MAGIC + b"\x02\x01" and (
-            elf.read_header(file_window(stream)).machine != elf.EM_CUDA
-        )
+def is_provided(library: str) -> bool:
+    return bool(_PROVIDED.fullmatch(library))
 
 
 def _links(path: Path) -> Links:
@@ -60,7 +56,7 @@ def platform_tag(
         for needed in set(_links(path).needed) - own - policy.whitelist:
             if matches(needed, allowed):
                 tag = policies.linux.name
-            elif not _PROVIDED.fullmatch(needed):
+            elif not is_provided(needed):
                 raise RefusedError(
                     f"{name} needs {needed}, which is not in the wheel, and which "
                     f"{policy.name} does not promise.",

@@ -14,6 +14,7 @@ from blackwheel.build.stages.audit import Audit
 from blackwheel.build.stages.base import Limits
 from blackwheel.build.stages.compile import Compile
 from blackwheel.build.stages.fetch import Fetch
+from blackwheel.build.stages.load import SCRIPT, Load
 from blackwheel.build.stages.patch import Patching
 from blackwheel.build.stages.preflight import Preflight
 from blackwheel.build.stages.retarget import Retarget
@@ -32,7 +33,7 @@ from blackwheel.recipes import recipe as recipes
 from blackwheel.recipes.patchset import Patches
 from blackwheel.recipes.recipe import Module, Package, Recipe
 from blackwheel.recipes.sources import Pinned, source_of
-from blackwheel.system import config
+from blackwheel.system import config, files
 from blackwheel.wheels.provenance import AppliedPatch, Compilers, Provenance
 
 
@@ -66,6 +67,7 @@ class PackagePlan:
     assemble: Assemble
     retarget: Retarget | None
     audit: Audit
+    load: Load
 
     @property
     def name(self) -> str:
@@ -171,7 +173,8 @@ def plan_package(
     request, path, target, tools = common.request, common.path, common.target, common.toolchain
     archs, upstream = _archs(common, package), _upstream(common, package)
     version = f"{package.version}+{target.local_version}"
-    folder = common.folder / target.arch_list.replace(";", "+") / package.name
+    name = target.arch_list.replace(";", "+") + (f"-{target.processor}" if tools.emulator else "")
+    folder = common.folder / name / package.name
     module_set, chosen = modules.choose(
         path, common.recipe, package, target.gpus, common.patches, common.tree, request
     )
@@ -180,14 +183,14 @@ def plan_package(
     running = variables.with_speed(
         deciding, tools, common.environment.folder, folder, common.limits.jobs, request.remote_cache
     )
-    backend = Backend(package.name, folder, common.environment, running)
+    backend = Backend(package.name, folder, common.environment, running, package.pure_python)
     shipped = common.recipe.measurements
     history = History(common.folder.name, recipes.locate(path, shipped) if shipped else None)
     compile_stage = Compile(
         patching=_patching(common, package, upstream),
         backend=backend,
         toolchain=tools.digest,
-        needs=tuple(earlier[name].compile for name in package.needs),
+        needs=tuple(earlier[need].compile for need in package.needs),
         limits=common.limits,
         history=history,
         workers=request.distribute,
@@ -215,4 +218,7 @@ def plan_package(
         ),
         retarget=Retarget(target.gpus, ptxas, common.limits) if retargets else None,
         audit=Audit(target.gpus, common.driver, policy, package.gpu_code, upstream, tools),
+        load=Load(
+            target, common.environment, tools, package.system_libraries, files.sha256_file(SCRIPT)
+        ),
     )

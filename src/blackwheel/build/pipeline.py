@@ -10,6 +10,7 @@ from blackwheel.build.plan import Plan
 from blackwheel.build.record import PackageRecord
 from blackwheel.build.recorder import Recorder
 from blackwheel.build.stages.audit import Audits, Passed
+from blackwheel.build.stages.load import Loaded
 from blackwheel.build.stamp import Product, Stamp
 from blackwheel.errors import InputError
 from blackwheel.index import publish, tree
@@ -38,6 +39,9 @@ class Pipeline:
             conda.install(plan.toolchain.lock)
         wheels = [self._retargeted(each, self._assembled(each)) for each in plan.packages]
         admitted = [self._audited(*pair) for pair in zip(plan.packages, wheels, strict=True)]
+        products = {each.name: wheel for each, wheel in zip(plan.packages, wheels, strict=True)}
+        for each in plan.packages:
+            self._load(each, products)
         with self.recorder.stage("publish"):
             published = publish.publish(plan.tree, admitted, plan.stack, rebuilt=True)
         listed = plan.tree.read().files
@@ -133,3 +137,17 @@ class Pipeline:
                 files.write_atomic(path, passed.model_dump_json(indent=1))
         entry.audits, entry.lacking = passed.audits, passed.lacking
         return Admitted(wheel.path, passed.sha256, passed.verdict, passed.audits)
+
+    def _load(self, package: PackagePlan, wheels: dict[str, Product]) -> None:
+        own, *needed = (wheels[name] for name in (package.name, *package.package.needs))
+        key = files.digest(package.load.key, [each.sha256 for each in (own, *needed)])
+        path, result = package.folder / "loaded.json", None
+        with suppress(OSError, ValueError):
+            result = Loaded.model_validate_json(path.read_bytes())
+        if result is None or result.key != key:
+            with self.recorder.stage("load", package.name):
+                self.plan.environment.run(self.log)
+                result = package.load.run(own.path, [each.path for each in needed], self.log)
+                files.write_atomic(path, result.model_copy(update={"key": key}).model_dump_json())
+        entry = self.entries[package.name]
+        entry.loaded, entry.not_tried = result.loaded, result.not_tried

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from blackwheel.audit.inputs import parse_machine
 from blackwheel.build import toolchain
 from blackwheel.build.package_plan import Common, PackagePlan, plan_package
 from blackwheel.build.request import Request
@@ -51,8 +52,14 @@ def make_plan(request: Request) -> Plan:
             f"The build folder {home()} has {odd[0]!r} in its path, which nvcc cannot take.",
             "Set BLACKWHEEL_HOME to a folder with a plain path.",
         )
-    processor = machine.processor()
-    tools = toolchain.choose(path, recipe, processor, request.system_cuda)
+    processor = parse_machine(request.platform) if request.platform else machine.processor()
+    environment = folder / ("env" if processor == machine.processor() else f"env-{processor}")
+    tools = toolchain.choose(path, recipe, processor, request.system_cuda, environment)
+    if (request.distribute or request.remote_cache) and not tools.has_ccache:
+        raise InputError(
+            "--distribute and --remote-cache need ccache, which this toolchain lacks.",
+            "Leave them out, or add --system-cuda.",
+        )
     selected = _selected(recipe, request)
     if request.models and not any(package.set_names for package in selected):
         raise InputError(
@@ -70,7 +77,7 @@ def make_plan(request: Request) -> Plan:
         target=Target(processor, tools.lock.python, recipe.pins.get("torch"), tools.cuda, archs),
         driver=driver,
         toolchain=tools,
-        environment=Environment(tools.lock, pins, folder / "env", lock),
+        environment=Environment(tools.lock, pins, environment, lock, tools.emulator),
         patches=patchset.choose(
             path, recipe, request.skip_patches, request.with_patches, request.patches
         ),

@@ -32,6 +32,8 @@ class PackageRecord(Stored):
     size: int | None = None
     audits: list[dict[str, Any]] = []  # noqa: RUF012
     lacking: list[str] = []  # noqa: RUF012
+    loaded: list[str] = []  # noqa: RUF012
+    not_tried: dict[str, str] = {}  # noqa: RUF012
 
     @field_serializer("inputs")
     def _as_in_the_wheel(self, inputs: Provenance) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from blackwheel.cuda.driver import Driver
 class Request:
     arch: str = "12.0a"
     recipe: str | None = None
+    platform: str | None = None
     driver: Driver | None = None
     only: Sequence[str] = ()
     modules: str | None = None

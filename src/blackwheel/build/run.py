@@ -6,6 +6,7 @@ from blackwheel.build import clean
 from blackwheel.build.pipeline import Pipeline
 from blackwheel.build.plan import Plan
 from blackwheel.build.recorder import Recorder
+from blackwheel.cuda.arch import SPARK
 from blackwheel.errors import BlackwheelError
 from blackwheel.index.publish import Published
 from blackwheel.system import files
@@ -26,6 +27,18 @@ def _warn_of_an_old_driver(plan: Plan) -> None:
                 f"warning: these wheels will need driver {plan.driver}, and this machine has "
                 f"{gpu.driver}. To build for it, add --driver {branch}."
             )
+
+
+def warn_of_the_processor(plan: Plan) -> None:
+    if (
+        SPARK in plan.target.gpus
+        and plan.target.processor != "aarch64"
+        and not plan.request.platform
+    ):
+        say(
+            f"warning: these wheels will be for {plan.target.processor}, so a DGX Spark cannot "
+            "install them. To build for one, add --platform aarch64."
+        )
 
 
 def build(plan: Plan, recorder: Recorder) -> Published:

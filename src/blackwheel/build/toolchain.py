@@ -10,12 +10,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from blackwheel.audit import referee
+from blackwheel.build.emulation import Emulator
 from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
 from blackwheel.net import conda
 from blackwheel.recipes import recipe as recipes
 from blackwheel.recipes.recipe import Recipe
-from blackwheel.system import config, files, process
+from blackwheel.system import config, files, machine, process
+from blackwheel.system.home import shipped
 
 _OLDEST_CCACHE = Version("4.12.3")
 _NOTHING = ("-E", "-x", "cu", os.devnull)
@@ -35,24 +37,56 @@ class Toolchain:
     cc: Path
     cxx: Path
     patchelf: Path
+    emulator: Emulator | None = None
 
     @property
     def cuda_root(self) -> Path:
         """Where the headers and libraries are. A conda prefix has them nowhere else."""
-        machine = "sbsa" if self.lock.machine == "aarch64" else self.lock.machine
-        root = self.cuda_home / "targets" / f"{machine}-linux"
-        return self.cuda_home if self.is_system and not root.is_dir() else root
+        name = "sbsa" if self.lock.machine == "aarch64" else self.lock.machine
+        root = self.cuda_home / "targets" / f"{name}-linux"
+        is_flat = self.lock.wheels or (self.is_system and not root.is_dir())
+        return self.cuda_home if is_flat else root
+
+    @property
+    def has_ccache(self) -> bool:
+        return bool(self.lock.version("ccache")) or not self.lock.version("sccache")
 
     def cuobjdump(self) -> Path:
         return referee.install() if self.is_system else self.lock.installed.program("cuobjdump")
 
 
-def choose(path: Path, recipe: Recipe, processor: str, system: bool) -> Toolchain:
-    locks = {str(key): value for key, value in recipe.toolchain.items()}
-    if system or processor not in locks:
+def _lock(path: Path, recipe: Recipe, processor: str, system: bool) -> conda.Lock | None:
+    """None where the system's compilers are to be used."""
+    host = machine.processor()
+    named = {str(key): value for key, value in recipe.toolchain.items()}
+    if processor == host:
+        reference = None if system else named.get(host)
+        return config.load(recipes.locate(path, reference), conda.Lock) if reference else None
+    if system:
+        raise InputError(
+            f"--system-cuda builds only for this machine, which is {host}.",
+            "Leave out --system-cuda or --platform.",
+        )
+    key = f"{host}-to-{processor}"
+    usual = shipped("build_recipes") / "locks" / f"cuda-{recipe.cuda}-{key}.toml"
+    if key not in named and not usual.is_file():
+        raise InputError(
+            f"There is no toolchain of CUDA {recipe.cuda} that builds for {processor} on {host}.",
+            f"Choose another recipe, or build on an {processor} machine.",
+        )
+    return config.load(recipes.locate(path, named[key]) if key in named else usual, conda.Lock)
+
+
+def choose(
+    path: Path, recipe: Recipe, processor: str, system: bool, environment: Path
+) -> Toolchain:
+    """A toolkit that is made of NVIDIA's wheels is laid out in the build `environment`."""
+    lock = _lock(path, recipe, processor, system)
+    if lock is None:
         return _system(path, recipe, conda.shipped_lock("python"))
-    lock = config.load(recipes.locate(path, locks[processor]), conda.Lock)
-    if (locked := lock.version("cuda-version")) != recipe.cuda:
+    nvcc = lock.version("cuda-nvcc") or lock.version("nvidia-cuda-nvcc")
+    locked = lock.version("cuda-version") or ".".join((nvcc or "none").split(".")[:2])
+    if locked != recipe.cuda:
         raise InputError(
             f"{path} says CUDA {recipe.cuda}, and its toolchain has {locked}.", "Make them agree."
         )
@@ -61,12 +95,13 @@ def choose(path: Path, recipe: Recipe, processor: str, system: bool) -> Toolchai
         is_system=False,
         digest=lock.digest,
         cuda=recipe.cuda_pair,
-        nvcc_version=lock.version("cuda-nvcc"),
+        nvcc_version=nvcc,
         gcc_version=next((pin.version for pin in lock.packages if "gxx_impl" in pin.name), None),
-        cuda_home=lock.installed.prefix,
+        cuda_home=environment / "cuda" if lock.wheels else lock.installed.prefix,
         cc=lock.installed.gnu("gcc"),
         cxx=lock.installed.gnu("g++"),
         patchelf=lock.installed.program("patchelf"),
+        emulator=Emulator(lock, conda.shipped_lock("python", lock.target)) if lock.target else None,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 from blackwheel import packages
+from blackwheel.build import emulation
 from blackwheel.build.toolchain import Toolchain
 from blackwheel.cuda.arch import Arch
 from blackwheel.errors import InputError
@@ -70,6 +71,7 @@ def deciding(
     more: Mapping[str, str],
 ) -> Variables:
     flags = {name: os.environ[name] for name in _FLAG_VARIABLES if os.environ.get(name)}
+    cross_file = emulation.cmake_file(toolchain.cuda_home.parent)
     dotted = [arch.dotted for arch in archs]
     variables = {
         **{name: separator.join(dotted) for name, separator in packages.ARCH_VARIABLES.items()},
@@ -83,6 +85,8 @@ def deciding(
         # GCC 13's C++ library is newer than manylinux_2_28 allows, so it goes in, hidden.
         "LDFLAGS": "-static-libstdc++ -Wl,--exclude-libs,ALL",
         "LANG": "C.UTF-8",
+        **({"NVCC_CCBIN": str(toolchain.cxx)} if toolchain.lock.wheels else {}),
+        **({"CMAKE_TOOLCHAIN_FILE": str(cross_file)} if toolchain.emulator else {}),
         **flags,
         **({"PYTHONPATH": str(site_folder(folder))} if package.needs else {}),
         **more,
@@ -137,7 +141,8 @@ def with_speed(
         for name, value in os.environ.items()
         if name in _INHERITED or name.startswith(("GIT_SSH", "GIT_SSL", "GIT_CONFIG"))
     }
-    ours = (environment / "bin", toolchain.cuda_home / "bin")
+    ours = [environment / "bin", toolchain.cuda_home / "bin"]
+    ours += [toolchain.lock.installed.prefix / "bin"] * bool(toolchain.lock.wheels)
     inherited["PATH"] = os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath)])
     # An unpacked source must not be mistaken for part of a repository around the home.
     inherited["GIT_CEILING_DIRECTORIES"] = str(folder)

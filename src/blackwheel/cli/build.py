@@ -25,6 +25,10 @@ def build(
         str | None,
         typer.Option(metavar="NAME|PATH", help="Default: the newest vLLM that the driver can run."),
     ] = None,
+    platform: Annotated[
+        str | None,
+        typer.Option(metavar="MACHINE", help="x86_64, or aarch64 for a DGX Spark. Default: ours."),
+    ] = None,
     driver: options.DriverText = None,
     only: Annotated[
         list[str] | None,
@@ -100,6 +104,7 @@ def build(
             Request(
                 arch=arch,
                 recipe=recipe,
+                platform=platform,
                 driver=None if driver is None else parse_driver(driver),
                 only=only or (),
                 modules=modules,
@@ -117,6 +122,7 @@ def build(
                 distribute=cluster.parse_address(distribute) if distribute else None,
             )
         )
+        run.warn_of_the_processor(planned)
         if plan:
             print(printable(describe.describe(planned)), flush=True)
             check.check_sources(planned)

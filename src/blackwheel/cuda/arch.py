@@ -60,10 +60,16 @@ class Arch:
         """The `--arch` that turns on all of this GPU's features."""
         return self.gpu.dotted + ("a" if self.major >= 9 else "")
 
+    def build_flags(self, processor: str | None = None) -> str:
+        """For `blackwheel build`. The GPUs of Jetsons and Sparks are on an Arm chip."""
+        is_arm = processor == "aarch64" or self.number in (72, 87, 101, 110, 121)
+        return f"--arch {self.best_target}" + " --platform aarch64" * is_arm
+
     def __str__(self) -> str:
         return f"sm_{self.number}{self.suffix}"
 
 
+SPARK = Arch(12, 1)
 ALL_GPUS = tuple(Arch.from_number(number) for number in sorted(_CAPABILITIES))
 
 

@@ -129,6 +129,7 @@ def _next_step(
 ) -> tuple[str, str]:
     versions, gpus = environment.versions, list(triton)
     build = "blackwheel build --arch " + shlex.quote(";".join(gpu.best_target for gpu in gpus))
+    build += " --platform aarch64" * any("--platform" in gpu.build_flags() for gpu in gpus)
     build += f" --driver {driver.branch}" if driver else ""
     cuda_major = int((environment.torch_cuda or "0").partition(".")[0])
     needed = max(driver_for_cuda(cuda_major) or 0, *(first_release(gpu).driver for gpu in gpus))

@@ -103,7 +103,7 @@ def explain(stream: io.BufferedReader, gpu: Arch | None, installed: str | None) 
                 hits[rule] = (first_line + text.count(b"\n", 0, hit[0]), *hit[1:])
 
     assumed = gpu or (Arch(12, 0) if unseen.issuperset(_GB10) else Arch(12, 1))
-    names = {"gpu": str(assumed), "target": assumed.best_target}
+    names = {"gpu": str(assumed), "target": assumed.build_flags()}
     names["engine"] = f"{packages.engine.PROJECT}=={version or installed or 'VERSION'}"
     found = []
     for rule, (line, evidence, groups) in hits.items():

@@ -52,7 +52,7 @@ class ModelCheck:
 def _judge(
     model: Model, gpu: Arch, judged: str, needs: Needs, built: set[str], flags: list[str]
 ) -> ModelCheck:
-    command = ["blackwheel", "build", "--arch", gpu.best_target, *flags, "--model", model.text]
+    command = ["blackwheel", "build", *gpu.build_flags().split(), *flags, "--model", model.text]
     missing = [name for name in needs.modules if name not in built]
     nvcc_users = [name for name in needs.compilers if name in engine.NVCC_USERS]
     remedy = None

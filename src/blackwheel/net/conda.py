@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import tomlkit
 import zstandard
 
 from blackwheel.errors import InputError, RefusedError
-from blackwheel.net import download
+from blackwheel.net import download, pypi
 from blackwheel.system import config, files, machine
 from blackwheel.system.config import Model, Name, Sha256
 from blackwheel.system.console import say
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import rattler
 
 Processor = Literal["x86_64", "aarch64"]
+_SUBDIRS: dict[str, Any] = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 class Pin(Model):
@@ -32,37 +34,62 @@ class Pin(Model):
     sha256: Sha256
 
 
+class WheelPin(Model):
+    """A wheel that is unpacked into the toolchain, for what conda-forge lacks."""
+
+    name: Name
+    version: Name
+    machine: Processor
+    sha256: Sha256 | None = None
+
+
 class Lock(Model):
-    """`specs` is what was asked of the solver, and `packages` is its answer."""
+    """`specs` is what was asked of the solver, and `packages` is its answer.
+
+    It runs on `machine`, and with a `target` it compiles for another one.
+    """
 
     format: Literal[1]
     machine: Processor
+    target: Processor | None = None
     specs: tuple[str, ...]
     packages: tuple[Pin, ...]
+    wheels: tuple[WheelPin, ...] = ()
+
+    @property
+    def pins(self) -> list[Pin | WheelPin]:
+        return [*self.packages, *self.wheels]
 
     @property
     def digest(self) -> str:
-        hashes = "\n".join(sorted(pin.sha256 for pin in self.packages))
+        hashes = "\n".join(sorted(pin.sha256 or "" for pin in self.pins))
         return hashlib.sha256(hashes.encode()).hexdigest()
 
     @property
     def installed(self) -> "Installed":
-        return Installed((home() / "toolchains").resolve() / self.digest[:12], self.machine)
+        return Installed(
+            (home() / "toolchains").resolve() / self.digest[:12], self.target or self.machine
+        )
 
     @property
     def python(self) -> str:
         return ".".join((self.version("python") or "").split(".")[:2])
 
     def version(self, name: str) -> str | None:
-        return next((pin.version for pin in self.packages if pin.name == name), None)
+        return next((pin.version for pin in self.pins if pin.name == name), None)
 
     def as_toml(self) -> str:
-        def inline(pin: Pin) -> str:
-            return ", ".join(f'{key} = "{value}"' for key, value in pin.model_dump().items())
+        def table(name: str, pins: Sequence[Model]) -> str:
+            rows = (", ".join(f'{k} = "{v}"' for k, v in pin.model_dump().items()) for pin in pins)
+            return f"{name} = [\n" + "".join(f"  {{ {row} }},\n" for row in rows) + "]\n"
 
-        head = tomlkit.dumps(self.model_dump(mode="json", exclude={"packages"}))
-        rows = "".join(f"  {{ {inline(pin)} }},\n" for pin in self.packages)
-        return f"# From `blackwheel recipe solve`, for glibc 2.28.\n{head}packages = [\n{rows}]\n"
+        head = self.model_dump(mode="json", exclude={"packages", "wheels"}, exclude_none=True)
+        text = f"# From `blackwheel recipe solve`, for glibc 2.28.\n{tomlkit.dumps(head)}"
+        return (
+            text
+            + table("packages", self.packages)
+            + table("wheels", self.wheels) * bool(self.wheels)
+        )
 
 
 @dataclass(frozen=True)
@@ -77,12 +104,13 @@ class Installed:
         return self.program(f"{self.processor}-conda-linux-gnu-{name}")
 
 
-def shipped_lock(name: str) -> Lock:
-    """The lock of a program that runs on this machine: `python` or `git`."""
-    path = shipped("build_recipes") / "locks" / f"{name}-{machine.processor()}.toml"
+def shipped_lock(name: str, processor: str | None = None) -> Lock:
+    """The lock of `python` or `git`, by default for this machine."""
+    processor = processor or machine.processor()
+    path = shipped("build_recipes") / "locks" / f"{name}-{processor}.toml"
     if not path.is_file():
         raise InputError(
-            f"There is no build on {machine.processor()}.", "Build on Linux, on x86_64 or aarch64."
+            f"There is no build on {processor}.", "Build on Linux, on x86_64 or aarch64."
         )
     return config.load(path, Lock)
 
@@ -98,7 +126,7 @@ def solve(processor: Processor, specs: Sequence[str]) -> Lock:
     import rattler
     from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-    subdirs: Any = ["linux-64" if processor == "x86_64" else "linux-aarch64", "noarch"]
+    subdirs: Any = [_SUBDIRS[processor], "noarch"]
     system = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
     virtual = [
         rattler.GenericVirtualPackage(
@@ -149,9 +177,23 @@ def install(lock: Lock) -> Installed:
     installed = lock.installed
     with files.once(installed.prefix, lock.digest, "the toolchain") as needed:
         if needed:
-            say(f"toolchain: installing {len(lock.packages)} packages")
+            say(f"toolchain: installing {len(lock.pins)} packages")
             _link(lock, installed.prefix)
+            for pin in lock.wheels:
+                _unpack(pin, installed.prefix)
     return installed
+
+
+def _unpack(pin: WheelPin, prefix: Path) -> None:
+    if pin.sha256 is None:
+        raise InputError(f"The lock has no hash of {pin.name}.", "Run `blackwheel recipe solve`.")
+    with zipfile.ZipFile(pypi.fetch_pinned(pin.name, pin.version, pin.sha256)) as wheel:
+        for member in wheel.infolist():
+            path = Path(wheel.extract(member, prefix / "wheels"))
+            if path.is_file() and path.parent.name in ("bin", "scripts"):
+                path.chmod(0o755)
+                if path.parent.name == "scripts" or path.name == "cuobjdump":
+                    (prefix / "bin" / path.name).symlink_to(path)
 
 
 def _link(lock: Lock, prefix: Path) -> None:
@@ -168,6 +210,9 @@ def _link(lock: Lock, prefix: Path) -> None:
         records.append(rattler.RepoDataRecord(record, filename, path.as_uri(), channel.base_url))
     unpacked = files.fresh_dir(prefix.with_name(f"{prefix.name}.unpacked"))
     try:
-        asyncio.run(rattler.install(records, prefix, cache_dir=unpacked, show_progress=False))
+        subdir = rattler.Platform(_SUBDIRS[lock.machine])
+        asyncio.run(
+            rattler.install(records, prefix, unpacked, platform=subdir, show_progress=False)
+        )
     finally:
         files.remove(unpacked)

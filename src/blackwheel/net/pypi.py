@@ -14,6 +14,7 @@ from pypi_simple import (
 
 from blackwheel.errors import InputError
 from blackwheel.net import download, settings
+from blackwheel.system import files
 from blackwheel.system.console import say
 
 
@@ -60,6 +61,10 @@ def fetch_file(file: DistributionPackage) -> Path:
         return path
     say(f"downloading {file.filename}")
     return download.download(file.url, file.filename, sha256 and sha256.lower())
+
+
+def sha256_of(file: DistributionPackage) -> str:
+    return file.digests.get("sha256", "").lower() or files.sha256_file(fetch_file(file))
 
 
 def fetch_pinned(name: str, version: str, sha256: str) -> Path:

@@ -1,7 +1,7 @@
 """Runs uv with the user's indexes and certificates, and none of their other settings."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import uv
@@ -34,14 +34,23 @@ def _run(arguments: Iterable[str | Path], log: Path, what: str) -> None:
     process.run([uv.find_uv_bin(), *arguments], log, what, env=variables())
 
 
-def make_environment(folder: Path, python: Path, lock: str, log: Path, what: str) -> None:
-    """With the network only if the cache lacks something."""
+def make_environment(
+    folder: Path, python: Path, lock: str, log: Path, what: str, processor: str | None = None
+) -> None:
+    """With a `processor`, the packages are that one's, and `python` cannot import them all."""
     _run(["venv", "--python", python, folder], log, what)
-    (folder / "lock.txt").write_text(lock)
-    sync: list[str | Path] = ["pip", "sync", "--python", folder, "--require-hashes"]
-    sync.append(folder / "lock.txt")
-    if process.capture([uv.find_uv_bin(), *sync, "--offline"], env=variables()).returncode:
-        _run(sync, log, what)
+    options = [f"--python-platform={processor}-manylinux_2_28"] if processor else []
+    install(folder, lock, log, what, options)
+
+
+def install(folder: Path, lock: str, log: Path, what: str, options: Sequence[str] = ()) -> None:
+    """With the network only if the cache lacks something."""
+    with files.scratch_dir() as scratch:
+        (scratch / "lock.txt").write_text(lock)
+        argv: list[str | Path] = ["pip", "install", "--python", folder, "--require-hashes"]
+        argv += ["--no-deps", *options, "-r", scratch / "lock.txt"]
+        if process.capture([uv.find_uv_bin(), *argv, "--offline"], env=variables()).returncode:
+            _run(argv, log, what)
 
 
 def solve(

@@ -10,6 +10,8 @@ engine, kernel_library = vllm, flashinfer
 SERVING_STACK = (engine.PROJECT, kernel_library.PROJECT, kernel_library.CACHE_PROJECT)
 # The variables that tell builds their archs, each with its separator.
 ARCH_VARIABLES = {"TORCH_CUDA_ARCH_LIST": ";", **kernel_library.ARCH_VARIABLES}
+# The packages that a wheel's libraries expect to have been imported before they load.
+RUNTIMES = ("torch", "tvm_ffi")
 POLICIES = {
     engine.PROJECT: Path(engine.__file__).with_name("policy.toml"),
     kernel_library.CACHE_PROJECT: Path(kernel_library.__file__).with_name("policy.toml"),

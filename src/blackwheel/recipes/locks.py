@@ -30,9 +30,9 @@ def python_locks(
 
     A file ending in `.in` beside the environment's lock names what the sources do not.
     """
-    processor, reference = next(iter(recipe.toolchain.items()), ("x86_64", None))
-    lock = config.load(locate(path, reference), conda.Lock) if reference else None
-    python = (lock or conda.shipped_lock("python")).python
+    first = next(iter(recipe.toolchain.values()), None)
+    lock = config.load(locate(path, first), conda.Lock) if first else conda.shipped_lock("python")
+    python, processor = lock.python, lock.target or lock.machine
     pins = [f"{name}=={versions.get(name, was)}" for name, was in recipe.pins.items()]
     wanted = [*needs, *pins, "ninja", *map(config.read_text, extra_requirements(path, recipe))]
     platform = f"{processor}-manylinux_2_28"
@@ -51,10 +51,20 @@ def extra_requirements(path: Path, recipe: Recipe) -> list[Path]:
         return []
 
 
+def _wheel_hash(name: str, version: str, processor: str) -> str | None:
+    file = find.find(Requirement(f"{name}=={version}"), processor)
+    return pypi.sha256_of(file) if file else None
+
+
 def _toolchain(path: Path) -> str:
-    data = {"packages": ()} | config.read_toml(path)
-    old = config.validate(path, data, conda.Lock)
-    return conda.solve(old.machine, old.specs).as_toml()
+    old, wheels = config.validate(path, {"packages": ()} | config.read_toml(path), conda.Lock), []
+    for pin in old.wheels:
+        if not (sha256 := _wheel_hash(pin.name, pin.version, pin.machine)):
+            cause = f"The index has no {pin.machine} wheel of {pin.name} {pin.version}."
+            raise InputError(cause, f"Mend `wheels` in {path}.")
+        wheels.append(pin.model_copy(update={"sha256": sha256}))
+    solved = conda.solve(old.machine, old.specs)
+    return solved.model_copy(update={"target": old.target, "wheels": tuple(wheels)}).as_toml()
 
 
 def _programs(path: Path) -> str:
@@ -64,8 +74,7 @@ def _programs(path: Path) -> str:
     for table in document["programs"]:
         program = config.validate(path, {"sha256": {}} | table.unwrap(), programs.Program)
         for processor in ("aarch64", "x86_64"):
-            if file := find.find(Requirement(f"{program.package}=={program.version}"), processor):
-                sha256 = file.digests.get("sha256") or files.sha256_file(pypi.fetch_file(file))
+            if sha256 := _wheel_hash(program.package, program.version, processor):
                 table.setdefault("sha256", {})[processor] = sha256
     return tomlkit.dumps(document)
 

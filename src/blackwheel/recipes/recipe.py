@@ -91,6 +91,7 @@ class Package(Model):
     with_patches: tuple[str, ...] = ()
     needs: tuple[Project, ...] = ()
     gpu_code: bool = True
+    pure_python: bool = False
     policy: str | None = None
     system_libraries: tuple[str, ...] = ()
     python_tag: Annotated[str, StringConstraints(pattern=r"^\w+-\w+$")] | None = None
@@ -121,7 +122,7 @@ class Recipe(Model):
     format: Literal[1]
     description: str = ""
     cuda: Annotated[str, StringConstraints(pattern=r"^\d+\.\d$")]
-    toolchain: dict[Literal["x86_64", "aarch64"], str]
+    toolchain: dict[Literal["x86_64", "aarch64", "x86_64-to-aarch64"], str]
     environment: str
     measurements: str | None = None
     runtime: str | None = None

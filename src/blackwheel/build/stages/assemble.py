@@ -13,7 +13,7 @@ from blackwheel.build.target import Target
 from blackwheel.build.upstream import UpstreamWheel
 from blackwheel.errors import RefusedError
 from blackwheel.system import files
-from blackwheel.wheels import provenance, repack
+from blackwheel.wheels import processors, provenance, repack
 from blackwheel.wheels.archive import Wheel
 from blackwheel.wheels.provenance import Provenance, UpstreamParts
 from blackwheel.wheels.repack import Content, Copied
@@ -64,7 +64,7 @@ class Assemble(Stage):
                 name: member.wheel.extract(name, scratch / str(number))
                 for number, (name, member) in enumerate(binaries.items())
             }
-            host = {name: path for name, path in paths.items() if manylinux.is_host_code(path)}
+            host = {name: path for name, path in paths.items() if self._is_native(path)}
             python, _, platform = wheel.tag.rpartition("-")
             python = self.python_tag or python
             abi3.check({n: path for n, path in host.items() if n in record.compiled}, python)
@@ -82,6 +82,11 @@ class Assemble(Stage):
                 version=self.version,
                 tag=f"{python}-{platform}",
             )
+
+    def _is_native(self, path: Path) -> bool:
+        """The gate refuses a file for another processor."""
+        with path.open("rb") as stream:
+            return processors.of_header(stream.read(20)) == self.target.processor
 
     def _platform(self, libraries: dict[str, Path], members: set[str]) -> str:
         processor = self.target.processor

@@ -1,14 +1,19 @@
 """The toolchain stage: compilers, and a Python environment of our own to build in."""
 
+import re
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from blackwheel.build import cuda_home
+from blackwheel.build.emulation import HOST_PROGRAMS, Emulator
 from blackwheel.build.stages.base import Stage
 from blackwheel.errors import InputError
 from blackwheel.net import conda, uv
 from blackwheel.system import files
 from blackwheel.system.console import say
 
+_SCCACHE = Path(__file__).parents[1] / "scripts" / "ccache.sh"
 PREFLIGHT = "BLACKWHEEL_PREFLIGHT"
 _NINJA = f"""#!/bin/sh
 # During preflight, note what ninja is asked to build, and stop there. CMake's own
@@ -30,11 +35,21 @@ class Environment(Stage):
     requirements: str
     folder: Path
     lock_file: Path = field(compare=False)
+    emulator: Emulator | None = None
     shim: str = _NINJA
 
     @property
     def python(self) -> Path:
         return self.folder / "bin" / "python"
+
+    @property
+    def host_python(self) -> Path:
+        """A Python that needs no emulator, and can import only the packages in pure Python."""
+        return self.folder / "host" / "bin" / "python" if self.emulator else self.python
+
+    @property
+    def site(self) -> Path:
+        return self.folder / "lib" / f"python{self.lock.python}" / "site-packages"
 
     @property
     def ninja(self) -> Path:
@@ -51,10 +66,30 @@ class Environment(Stage):
                 return
             say("toolchain: making the build environment")
             python, what = installed.program("python"), "Making the build environment"
-            uv.make_environment(self.folder, python, self.requirements, log, what)
+            uv.make_environment(self.folder, python, self.requirements, log, what, self.lock.target)
+            if self.emulator:
+                self._emulate(self.emulator, python, log, what)
+            if self.lock.wheels:
+                roots = [
+                    *installed.prefix.glob("wheels/nvidia/cu*"),
+                    *self.site.glob("nvidia/cu[0-9]*"),
+                ]
+                cuda_home.assemble(self.folder / "cuda", roots, installed.gnu("gcc"), log)
+            if self.lock.version("sccache") and not self.lock.version("ccache"):
+                shutil.copyfile(_SCCACHE, self.folder / "bin" / "ccache")
+                (self.folder / "bin" / "ccache").chmod(0o755)
             shim = self.folder / "bin" / "ninja"
             if not shim.is_file():
                 raise InputError(f"{self.lock_file} does not have ninja.", "Add it to the lock.")
             shim.replace(self.ninja)
             shim.write_text(self.shim)
             shim.chmod(0o755)
+
+    def _emulate(self, emulator: Emulator, python: Path, log: Path, what: str) -> None:
+        entries = re.split(r"(?m)^(?=\w)", self.requirements)
+        own = "".join(each for each in entries if each.partition("==")[0] in HOST_PROGRAMS)
+        uv.install(self.folder, own, log, what, ["--reinstall"])
+        host = self.folder / "host"
+        uv.make_environment(host, python, "", log, what)
+        (host / self.site.relative_to(self.folder) / "target.pth").write_text(f"{self.site}\n")
+        emulator.take_over(self.folder)
