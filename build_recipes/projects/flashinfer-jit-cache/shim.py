@@ -23,7 +23,8 @@ def build_command() -> str:
         if word.startswith("-"):
             hidden = bool(re.match(r"--[\w-]*(key|token)(=|$)", word))
         words += [] if hidden else [word]
-    target = ["--arch", _CONTENTS["arch_list"], "--recipe", RECIPE]
+    is_file = "==" not in RECIPE and RECIPE != "WHAT"
+    target = ["--arch", _CONTENTS["arch_list"], *["--recipe"] * is_file, RECIPE]
     target += ["--platform", "aarch64"] * (platform.machine() == "aarch64")
     return shlex.join(["blackwheel", "build", *target, "--model", shlex.join(words)])
 

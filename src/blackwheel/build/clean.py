@@ -20,6 +20,7 @@ MARKER = ".blackwheel"
 _KINDS = {
     "work": ("build trees and environments", r".*"),
     "runtimes": (f"{engine.TITLE}, to ask it about models", r"[0-9a-f]{12}"),
+    "recipes": ("recipes that were written for a build", r"[0-9a-f]{16}|solved"),
     "answers": ("what models need", r"[0-9a-f]{64}\.json"),
     "checked": ("plans whose patches apply", r"[0-9a-f]{64}"),
     "certificates": ("your certificate authorities, joined", r"[0-9a-f]{64}\.pem"),
@@ -28,7 +29,7 @@ _KINDS = {
     "sccache": ("compiled files, on Arm", r"[0-9a-f]|preprocessor"),
     "ptxas": ("retargeted units", r"[0-9a-f]{2}"),
     "toolchains": ("compilers", r"[0-9a-f]{12}(\.unpacked)?"),
-    "downloads": ("sources and wheels", r"(unhashed-)?[0-9a-f]{64}|git-[0-9a-f]{40}"),
+    "downloads": ("sources and wheels", r"(unhashed-)?[0-9a-f]{64}|git-[0-9a-f]{40}(-history)?"),
     "uv": ("Python packages", r"[a-z-]+-v\d+"),
     "tools": ("ptxas and cuobjdump", r"[a-z-]+-[\d.]+"),
     "scratch": ("what killed runs left", r"[0-9a-f]{32}"),

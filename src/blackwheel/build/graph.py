@@ -18,9 +18,12 @@ class Step:
     source: str
     output: str
     folder: Path
+    label: str = ""
 
     @property
     def name(self) -> str:
+        if self.label:
+            return self.label
         relative = os.path.relpath(self.folder / self.output, self.folder)
         return re.sub(r"CMakeFiles/([^/]+)\.dir/", r"\1/", relative).removesuffix(".o")
 

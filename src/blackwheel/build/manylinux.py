@@ -1,8 +1,9 @@
 """Holds a wheel's libraries to auditwheel's policy for manylinux_2_28."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from blackwheel.build.upstream import matches
 from blackwheel.errors import RefusedError
@@ -22,9 +23,19 @@ def is_provided(library: str) -> bool:
     return bool(_PROVIDED.fullmatch(library))
 
 
-def _links(path: Path) -> Links:
+def links(path: Path) -> Links:
     with path.open("rb") as stream:
         return Library(file_window(stream)).links()
+
+
+def policies_for(processor: str) -> tuple[Any, Any]:
+    """All of auditwheel's, and the one that our wheels keep to."""
+    from auditwheel.architecture import Architecture
+    from auditwheel.libc import Libc
+    from auditwheel.policy import WheelPolicies
+
+    policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(processor))
+    return policies, policies.get_policy_by_name(f"manylinux_2_28_{processor}")
 
 
 def platform_tag(
@@ -34,14 +45,10 @@ def platform_tag(
     allowed: tuple[str, ...],
 ) -> str:
     """`linux` if one of the `allowed` system libraries is needed. Any other is refused."""
-    from auditwheel.architecture import Architecture
     from auditwheel.elfutils import elf_find_versioned_symbols
-    from auditwheel.libc import Libc
-    from auditwheel.policy import WheelPolicies
     from elftools.elf.elffile import ELFFile
 
-    policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(processor))
-    policy = policies.get_policy_by_name(f"manylinux_2_28_{processor}")
+    policies, policy = policies_for(processor)
     own = {PurePosixPath(name).name for name in members}
     tag: str = policy.name
     for name, path in libraries.items():
@@ -53,7 +60,7 @@ def platform_tag(
                     f"{name} needs {version}, which {policy.name} does not promise.",
                     "Make its build honour CC, CXX and LDFLAGS, which point to glibc 2.28.",
                 )
-        for needed in set(_links(path).needed) - own - policy.whitelist:
+        for needed in set(links(path).needed) - own - policy.whitelist:
             if matches(needed, allowed):
                 tag = policies.linux.name
             elif not is_provided(needed):
@@ -66,19 +73,22 @@ def platform_tag(
     return tag
 
 
-def clean_search_path(path: Path, patchelf: Path, log: Path, *, keep_system: bool) -> bool:
-    """Keep the RPATH entries that are relative to the library. True if any other went.
+def clean_search_path(
+    path: Path, patchelf: Path, log: Path, *, keep_system: bool, added: Sequence[str] = ()
+) -> bool:
+    """Keep the RPATH entries that are relative to the library. True if it has changed.
 
     With `keep_system`, only those into the cache directory go.
     """
-    entries = _links(path).search_path
+    entries = links(path).search_path
     kept = [
         entry
         for entry in entries
         if entry.startswith(("$ORIGIN", "${ORIGIN}"))
         or (keep_system and entry.startswith("/") and not _is_ours(Path(entry)))
     ]
-    if len(kept) == len(entries):
+    kept += [entry for entry in added if entry not in kept]
+    if kept == list(entries):
         return False
     # Setting it first overwrites the old text, which --remove-rpath alone would leave in the file.
     for action in (["--set-rpath", ":".join(kept)], *([] if kept else [["--remove-rpath"]])):

@@ -8,6 +8,7 @@ from blackwheel.audit.policy import Policy, policy_for
 from blackwheel.build import modules, variables
 from blackwheel.build.backend import Backend
 from blackwheel.build.history import History
+from blackwheel.build.launcher import Launcher
 from blackwheel.build.request import Request
 from blackwheel.build.stages.assemble import Assemble
 from blackwheel.build.stages.audit import Audit
@@ -121,7 +122,7 @@ def _upstream(common: Common, package: Package) -> UpstreamWheel | None:
             f"{common.path}: {package.name} pins no upstream wheel for {common.target.processor}.",
             "Choose another recipe, or add the hash under upstream.sha256.",
         )
-    file = Pinned(package.name, package.version, hashes[common.target.processor])
+    file = Pinned(package.name, package.release, hashes[common.target.processor])
     return UpstreamWheel(file, rules.take, rules.drop_if_unused, tuple(sorted(rules.seed)))
 
 
@@ -172,18 +173,29 @@ def plan_package(
 ) -> PackagePlan:
     request, path, target, tools = common.request, common.path, common.target, common.toolchain
     archs, upstream = _archs(common, package), _upstream(common, package)
-    version = f"{package.version}+{target.local_version}"
+    version = ".".join(filter(None, [f"{package.version}+{target.local_version}", package.label]))
     name = target.arch_list.replace(";", "+") + (f"-{target.processor}" if tools.emulator else "")
     folder = common.folder / name / package.name
     module_set, chosen = modules.choose(
         path, common.recipe, package, target.gpus, common.patches, common.tree, request
     )
-    told = variables.for_modules(path, module_set, chosen) if package.set_names else {}
+    first = common.recipe.packages[0]
+    told = variables.for_modules(path, first, module_set, chosen) if package.set_names else {}
+    launcher = Launcher.of(folder, archs, tools) if package.launcher else None
+    told |= launcher.variables if launcher else {}
     deciding = variables.deciding(path, package, version, archs, tools, folder, told)
     running = variables.with_speed(
         deciding, tools, common.environment.folder, folder, common.limits.jobs, request.remote_cache
     )
-    backend = Backend(package.name, folder, common.environment, running, package.pure_python)
+    backend = Backend(
+        name=package.name,
+        folder=folder,
+        environment=common.environment,
+        variables=running,
+        pure_python=package.pure_python,
+        subdirectory=package.subdirectory or "",
+        launcher=launcher,
+    )
     shipped = common.recipe.measurements
     history = History(common.folder.name, recipes.locate(path, shipped) if shipped else None)
     compile_stage = Compile(
@@ -203,7 +215,9 @@ def plan_package(
         package=package,
         module_set=module_set,
         modules=chosen,
-        preflight=Preflight(backend, target, common.driver, policy, upstream, request.retarget),
+        preflight=Preflight(
+            backend, target, common.driver, policy, upstream, request.retarget, package.gpu_code
+        ),
         compile=compile_stage,
         assemble=Assemble(
             name=package.name,
@@ -215,6 +229,7 @@ def plan_package(
             portable=not tools.is_system,
             system_libraries=package.system_libraries,
             patchelf=tools.patchelf,
+            brings_cuda=package.launcher and not target.torch and not tools.is_system,
         ),
         retarget=Retarget(target.gpus, ptxas, common.limits) if retargets else None,
         audit=Audit(target.gpus, common.driver, policy, package.gpu_code, upstream, tools),

@@ -2,9 +2,11 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from blackwheel.audit.gate import Admitted
 from blackwheel.build.graph import Graph
+from blackwheel.build.launcher import read_changes
 from blackwheel.build.package_plan import PackagePlan
 from blackwheel.build.plan import Plan
 from blackwheel.build.record import PackageRecord
@@ -16,7 +18,7 @@ from blackwheel.errors import InputError
 from blackwheel.index import publish, tree
 from blackwheel.net import conda
 from blackwheel.system import files
-from blackwheel.system.console import size_text
+from blackwheel.system.console import counted, say, size_text
 from blackwheel.system.home import home
 
 
@@ -87,22 +89,31 @@ class Pipeline:
                     if isinstance(result, Graph):
                         graphs.append((each, result))
                     else:
-                        self.compiled[each.name].keep(result)
+                        self._keep(each, result)
             for each, graph in graphs:
                 with stage("compile", each.name):
-                    self.compiled[each.name].keep(each.compile.run(graph, self.recorder))
+                    self._keep(each, each.compile.run(graph, self.recorder))
+
+    def _keep(self, package: PackagePlan, wheel: Path) -> None:
+        launcher = package.backend.launcher
+        changes = launcher.changes() if launcher else {}
+        files.remove(self.compiled[package.name].folder)
+        files.write_json(package.folder / "changes.json", changes)
+        for change, sources in changes.items():
+            say(f"compile: {package.name}: {change}, in {counted(len(sources), 'file')}")
+        self.compiled[package.name].keep(wheel)
 
     def _assembled(self, package: PackagePlan) -> Product:
         built = self.compiled[package.name].read()
         assert built is not None
-        stamp = Stamp(
-            package.folder / "assembled", files.digest(package.assemble.key, built.sha256)
-        )
+        changes = read_changes(package.folder / "changes.json")
+        key = files.digest(package.assemble.key, built.sha256, changes)
+        stamp = Stamp(package.folder / "assembled", key)
         if product := stamp.read():
             return product
         with self.recorder.stage("assemble", package.name):
             out = files.fresh_dir(package.folder / "dist")
-            return stamp.keep(package.assemble.run(built.path, out, self.log))
+            return stamp.keep(package.assemble.run(built.path, out, self.log, changes))
 
     def _retargeted(self, package: PackagePlan, wheel: Product) -> Product:
         if package.retarget is None:

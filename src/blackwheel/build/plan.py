@@ -32,7 +32,8 @@ class Plan(Common):
 
     @property
     def stack(self) -> Stack:
-        return Stack(tuple(each.name for each in self.recipe.packages), dict(self.recipe.pins))
+        names = tuple(each.name for each in self.recipe.packages)
+        return Stack(names, dict(self.recipe.pins), self.recipe.stack)
 
 
 def default_jobs() -> int:
@@ -42,7 +43,7 @@ def default_jobs() -> int:
 
 def make_plan(request: Request) -> Plan:
     archs = parse_arch_list(request.arch)
-    name = request.recipe or _recipe_for(request.driver, archs) or recipes.DEFAULTS[-1]
+    name = request.recipe or default_recipe(request.driver, archs)
     path = recipes.find_recipe(name)
     recipe = config.load(path, Recipe)
     driver = _driver(request.driver, path, recipe, archs)
@@ -60,6 +61,7 @@ def make_plan(request: Request) -> Plan:
             "--distribute and --remote-cache need ccache, which this toolchain lacks.",
             "Leave them out, or add --system-cuda.",
         )
+    python = toolchain.python_lock(path, recipe, machine.processor()) or tools.lock
     selected = _selected(recipe, request)
     if request.models and not any(package.set_names for package in selected):
         raise InputError(
@@ -74,10 +76,12 @@ def make_plan(request: Request) -> Plan:
         request=request,
         path=path,
         recipe=recipe,
-        target=Target(processor, tools.lock.python, recipe.pins.get("torch"), tools.cuda, archs),
+        target=Target(
+            processor, python.python, recipe.pins.get("torch"), tools.cuda, archs, recipe.tied
+        ),
         driver=driver,
         toolchain=tools,
-        environment=Environment(tools.lock, pins, environment, lock, tools.emulator),
+        environment=Environment(tools.lock, python, pins, environment, lock, tools.emulator),
         patches=patchset.choose(
             path, recipe, request.skip_patches, request.with_patches, request.patches
         ),
@@ -114,6 +118,10 @@ def _recipe_for(driver: Driver | None, archs: Sequence[Arch]) -> str | None:
         if driver is None or driver.branch >= _oldest_driver(recipe, archs):
             return name
     return None
+
+
+def default_recipe(driver: Driver | None, archs: Sequence[Arch]) -> str:
+    return _recipe_for(driver, archs) or recipes.DEFAULTS[-1]
 
 
 def _driver(asked: Driver | None, path: Path, recipe: Recipe, archs: Sequence[Arch]) -> Driver:

@@ -28,3 +28,16 @@ class Request:
     package_archs: Mapping[str, str] = field(default_factory=dict)
     remote_cache: str | None = None
     distribute: Address | None = None
+    what: Sequence[str] = ()
+    python: str | None = None
+    torch: str | None = None
+    cuda: str | None = None
+    pulls: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    requires: Sequence[str] = ()
+
+    @property
+    def names_sources(self) -> bool:
+        """Whether a recipe has to be written for it."""
+        choices = (self.python, self.torch, self.cuda, self.env, self.requires)
+        return any((self.what, self.pulls, *choices))

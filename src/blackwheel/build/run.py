@@ -1,6 +1,7 @@
 """One build from start to end: the lock around it, its record and its report."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from blackwheel.build import clean
 from blackwheel.build.pipeline import Pipeline
@@ -41,14 +42,20 @@ def warn_of_the_processor(plan: Plan) -> None:
         )
 
 
+@contextmanager
+def turn(plan: Plan) -> Iterator[None]:
+    """Runs of one recipe share its environment and its trees, so they take turns."""
+    with files.locked(plan.folder.with_name(f"{plan.folder.name}.lock"), plan.folder.name):
+        plan.folder.mkdir(exist_ok=True)
+        (plan.folder / clean.MARKER).touch()
+        yield
+
+
 def build(plan: Plan, recorder: Recorder) -> Published:
     _warn_of_an_old_driver(plan)
     status, cause = "failed", None
     try:
-        # Runs of one recipe share its environment and its trees, so they take turns.
-        with files.locked(plan.folder.with_name(f"{plan.folder.name}.lock"), plan.folder.name):
-            plan.folder.mkdir(exist_ok=True)
-            (plan.folder / clean.MARKER).touch()
+        with turn(plan):
             published = Pipeline(plan, recorder).run()
         status, recorder.record.install = "published", published.install
         return published

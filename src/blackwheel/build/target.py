@@ -13,6 +13,8 @@ class Target:
     torch: str | None
     cuda: Pair
     archs: tuple[Arch, ...]
+    is_tied: bool = False
+    """Whether the wheels work with this torch alone, and must say so themselves."""
 
     @property
     def gpus(self) -> tuple[Arch, ...]:
@@ -23,10 +25,15 @@ class Target:
         return ";".join(arch.dotted for arch in self.archs)
 
     @property
+    def _labels(self) -> tuple[str, str, str]:
+        torch = f".torch{(self.torch or '').partition('+')[0]}" if self.is_tied else ""
+        return f"cu{self.cuda[0]}{self.cuda[1]}", ".".join(a.label for a in self.archs), torch
+
+    @property
     def tree(self) -> str:
-        """Its folder in an index: `cu130/sm120a`."""
-        return f"cu{self.cuda[0]}{self.cuda[1]}/{'.'.join(arch.label for arch in self.archs)}"
+        """Its folder in an index: `cu130/sm120a`, or `cu130.torch2.14.0/sm120a`."""
+        return "{0}{2}/{1}".format(*self._labels)
 
     @property
     def local_version(self) -> str:
-        return self.tree.replace("/", ".")
+        return "{}.{}{}".format(*self._labels)

@@ -77,6 +77,26 @@ def _lock(path: Path, recipe: Recipe, processor: str, system: bool) -> conda.Loc
     return config.load(recipes.locate(path, named[key]) if key in named else usual, conda.Lock)
 
 
+def python_lock(path: Path, recipe: Recipe, processor: str) -> conda.Lock | None:
+    """None where the recipe takes its toolchain's Python."""
+    if not recipe.python:
+        return None
+    named = {str(key): value for key, value in recipe.python.items()}
+    if processor not in named:
+        raise InputError(
+            f"{path} has no Python for {processor}.",
+            "Write the recipe on this machine, with `blackwheel recipe new` and --platform.",
+        )
+    return config.load(recipes.locate(path, named[processor]), conda.Lock)
+
+
+def _emulator(path: Path, recipe: Recipe, lock: conda.Lock) -> Emulator | None:
+    if not lock.target:
+        return None
+    own = python_lock(path, recipe, lock.target)
+    return Emulator(lock, own or conda.shipped_lock("python", lock.target))
+
+
 def choose(
     path: Path, recipe: Recipe, processor: str, system: bool, environment: Path
 ) -> Toolchain:
@@ -101,7 +121,7 @@ def choose(
         cc=lock.installed.gnu("gcc"),
         cxx=lock.installed.gnu("g++"),
         patchelf=lock.installed.program("patchelf"),
-        emulator=Emulator(lock, conda.shipped_lock("python", lock.target)) if lock.target else None,
+        emulator=_emulator(path, recipe, lock),
     )
 
 

@@ -52,12 +52,18 @@ def site_folder(folder: Path) -> Path:
     return folder / "needs"
 
 
-def for_modules(recipe: Path, set_name: str | None, modules: Sequence[Module]) -> dict[str, str]:
+def for_modules(
+    recipe: Path, first: Package, set_name: str | None, modules: Sequence[Module]
+) -> dict[str, str]:
+    """BLACKWHEEL_RECIPE is what names this stack in a later command."""
     is_shipped = recipe in shipped_recipes().values()
+    name = recipe.stem if is_shipped else recipe.name
+    if recipe.is_relative_to((home() / "recipes").resolve()):
+        name = "WHAT" if first.label or first.source.path else f"{first.name}=={first.version}"
     return {
         "BLACKWHEEL_MODULES": json.dumps([each.call_json() for each in modules]),
         "BLACKWHEEL_MODULE_SET": set_name or "",
-        "BLACKWHEEL_RECIPE": recipe.stem if is_shipped else recipe.name,
+        "BLACKWHEEL_RECIPE": name,
     }
 
 

@@ -6,29 +6,28 @@ import typer
 
 from blackwheel.cli import options
 from blackwheel.cuda.driver import parse_driver
-from blackwheel.errors import InputError
 from blackwheel.system.console import printable
 
 
-def _package_archs(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--package-arch {pair} has no `=`.", "Write it as PACKAGE=12.0f.")
-    return dict(pair.split("=", 1) for pair in pairs)
-
-
 def build(
-    arch: Annotated[
-        str, typer.Option(metavar="LIST", help="The target: 12.0a, 12.1a, '12.0a;12.1a', ...")
-    ] = "12.0a",
+    what: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[WHAT]...", help="NAME[==VERSION], 'NAME @ git+URL@REF' or ./FOLDER."
+        ),
+    ] = None,
+    arch: options.Archs = "12.0a",
     recipe: Annotated[
         str | None,
         typer.Option(metavar="NAME|PATH", help="Default: the newest vLLM that the driver can run."),
     ] = None,
-    platform: Annotated[
-        str | None,
-        typer.Option(metavar="MACHINE", help="x86_64, or aarch64 for a DGX Spark. Default: ours."),
-    ] = None,
+    platform: options.BuildPlatform = None,
+    python: options.Python = None,
+    torch: options.Torch = None,
+    cuda: options.Cuda = None,
+    pr: options.Pulls = None,
+    env: options.Env = None,
+    requires: options.Requires = None,
     driver: options.DriverText = None,
     only: Annotated[
         list[str] | None,
@@ -93,35 +92,41 @@ def build(
         typer.Option(metavar="COMMAND", help="A shell command to run at the end, good or bad."),
     ] = None,
 ) -> None:
-    """Fetch, patch, build, audit and publish a recipe's wheels."""
-    from blackwheel.build import check, cluster, describe, run
+    """Fetch, patch, build, audit and publish the packages named, or else a recipe's."""
+    from blackwheel.build import check, cluster, describe, infer, run
     from blackwheel.build.notify import notifying
     from blackwheel.build.plan import make_plan
     from blackwheel.build.request import Request
 
     with notifying(None if plan else notify) as facts:
-        planned = make_plan(
-            Request(
-                arch=arch,
-                recipe=recipe,
-                platform=platform,
-                driver=None if driver is None else parse_driver(driver),
-                only=only or (),
-                modules=modules,
-                models=model or (),
-                jobs=jobs,
-                memory=options.gib(memory),
-                index=index,
-                retarget=retarget,
-                patches=patch or (),
-                skip_patches=skip_patch or (),
-                with_patches=with_patch or (),
-                system_cuda=system_cuda,
-                package_archs=_package_archs(package_arch or []),
-                remote_cache=remote_cache,
-                distribute=cluster.parse_address(distribute) if distribute else None,
-            )
+        request = Request(
+            what=what or (),
+            python=python,
+            torch=torch,
+            cuda=cuda,
+            pulls=pr or (),
+            env=options.pairs("--env", env, "NAME=VALUE"),
+            requires=requires or (),
+            arch=arch,
+            recipe=recipe,
+            platform=platform,
+            driver=None if driver is None else parse_driver(driver),
+            only=only or (),
+            modules=modules,
+            models=model or (),
+            jobs=jobs,
+            memory=options.gib(memory),
+            index=index,
+            retarget=retarget,
+            patches=patch or (),
+            skip_patches=skip_patch or (),
+            with_patches=with_patch or (),
+            system_cuda=system_cuda,
+            package_archs=options.pairs("--package-arch", package_arch, "PACKAGE=12.0f"),
+            remote_cache=remote_cache,
+            distribute=cluster.parse_address(distribute) if distribute else None,
         )
+        planned = make_plan(infer.resolved(request))
         run.warn_of_the_processor(planned)
         if plan:
             print(printable(describe.describe(planned)), flush=True)

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from blackwheel.cuda.arch import Arch, parse_gpu
 from blackwheel.cuda.driver import Driver, parse_driver
+from blackwheel.errors import InputError
 from blackwheel.system.console import say
 
 DEFAULT_GPU = Arch(12, 0)
@@ -40,7 +42,41 @@ Memory = Annotated[
     ),
 ]
 IndexDir = Annotated[Path, typer.Option("--index", metavar="DIR", help="The index's folder.")]
+Archs = Annotated[
+    str, typer.Option("--arch", metavar="LIST", help="The target: 12.0a, 12.1a, '12.0a;12.1a', ...")
+]
+BuildPlatform = Annotated[
+    str | None,
+    typer.Option(metavar="MACHINE", help="x86_64, or aarch64 for a DGX Spark. Default: ours."),
+]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        metavar="VERSION|ENV", help="3.12, or an environment, whose torch and CUDA count too."
+    ),
+]
+Torch = Annotated[str | None, typer.Option(metavar="VERSION", help="The torch to build for.")]
+Cuda = Annotated[str | None, typer.Option(metavar="VERSION", help="Default: torch's.")]
+Pulls = Annotated[
+    list[str] | None,
+    typer.Option("--pr", metavar="[PACKAGE=]NUMBER", help="Add a pull request. May repeat."),
+]
+Env = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="A variable for the package's build. May repeat."),
+]
+Requires = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="REQUIREMENT", help="More for the build to import. May repeat."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    for text in texts or ():
+        if not re.match(r"\w[\w.-]*=", text):
+            raise InputError(f"{option} {text} has no name and `=`.", f"Write it as {example}.")
+    return dict(text.split("=", 1) for text in texts or ())
 
 
 def gib(value: float | None) -> int | None:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from blackwheel.cli import options
+from blackwheel.cuda.driver import parse_driver
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
 from blackwheel.system.console import printable, size_text
@@ -26,6 +28,39 @@ def list_() -> None:
         [name, config.load(path, recipe.Recipe).description, str(path)] for name, path in shipped
     ]
     print(printable(table(rows)))
+
+
+@recipe_app.command()
+def new(
+    what: Annotated[list[str], typer.Argument(metavar="WHAT...", help="As for `build`.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The new recipe.")] = None,
+    arch: options.Archs = "12.0a",
+    platform: options.BuildPlatform = None,
+    driver: options.DriverText = None,
+    python: options.Python = None,
+    torch: options.Torch = None,
+    cuda: options.Cuda = None,
+    pr: options.Pulls = None,
+    env: options.Env = None,
+    requires: options.Requires = None,
+) -> None:
+    """Write what `build WHAT` would do as a recipe and its locks."""
+    from blackwheel.build import infer
+    from blackwheel.build.request import Request
+
+    request = Request(
+        what=what,
+        arch=arch,
+        platform=platform,
+        driver=None if driver is None else parse_driver(driver),
+        python=python,
+        torch=torch,
+        cuda=cuda,
+        pulls=pr or (),
+        env=options.pairs("--env", env, "NAME=VALUE"),
+        requires=requires or (),
+    )
+    print(printable(f"Wrote {infer.keep(infer.recipe_for(request), out)}"))
 
 
 @recipe_app.command()

@@ -40,9 +40,9 @@ def tree_for(
     target = ".".join(gpu.label for gpu in sorted(gpus))
     names = set()
     for wheel in wheels:
-        label = re.search(rf"\+(cu\d+)\.({_TARGET})[.-]", wheel.path.name)
+        label = re.search(rf"\+(cu\d+)\.({_TARGET})(\.torch\d+\.\d+\.\d+)?[.-]", wheel.path.name)
         if label and gpus_of(f"/{label[2]}") == sorted(gpus):
-            names.add(f"{label[1]}/{label[2]}")
+            names.add(f"{label[1]}{label[3] or ''}/{label[2]}")
         elif cuda := wheel.audits[0]["wheels"][0]["cuda"]:
             names.add(f"cu{cuda.replace('.', '')}/{target}")
     if not names:  # no GPU code: the one tree of these GPUs, if there is one

@@ -19,10 +19,11 @@ class Stack:
 
     projects: tuple[str, ...]
     pins: Mapping[str, str]
+    given_name: str | None = None
 
     @property
     def name(self) -> str:
-        return MAIN if MAIN in self.projects else self.projects[0]
+        return MAIN if MAIN in self.projects else self.given_name or self.projects[0]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def read_list(path: Path) -> list[Model]:
 
 
 def _inputs(recipe: Recipe, models: Sequence[Model]) -> Lock:
-    versions = {each.name: each.version for each in recipe.packages}
+    versions = {each.name: each.release for each in recipe.packages}
     return Lock(versions=versions, models={m.text: m.digest[:12] for m in models}, modules=())
 
 

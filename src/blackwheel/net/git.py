@@ -1,6 +1,8 @@
 """Runs git: the machine's, or where it has none, a locked one."""
 
+import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,29 +32,57 @@ def offline(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess
     return process.capture([program(), *arguments], cwd=folder, env=env)
 
 
-def checkout(url: str, commit: str) -> Path:
-    """The files of a commit, with its submodules. They must not be changed."""
-    folder = home() / "downloads" / f"git-{commit}"
-    tree = folder / "tree"
+def online(folder: Path, what: str, *arguments: str | Path) -> str:
+    """Runs with the user's settings and logins. `what` is what it was to get."""
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
-    env["GIT_TERMINAL_PROMPT"] = "0"
+    argv: process.Argv = [program(), "-c", "core.autocrlf=false", *arguments]
+    done = process.capture(argv, cwd=folder, env=env | {"GIT_TERMINAL_PROMPT": "0"})
+    if done.returncode:
+        cause = f"Cannot get {what}: {process.first_error(done.stderr)}"
+        raise InputError(download.redact(cause), "Check the URL and the commit.")
+    return done.stdout.strip()
 
-    def git(*args: str, required: bool = True) -> bool:
-        done = process.capture([program(), "-c", "core.autocrlf=false", *args], cwd=tree, env=env)
-        if done.returncode and required:
-            cause = f"Cannot get {commit} from {url}: {process.first_error(done.stderr)}"
-            raise InputError(download.redact(cause), "Check the URL and the commit.")
-        return not done.returncode
 
+def resolve(url: str, ref: str | None) -> str:
+    """The commit of a branch, a tag, a full ref or an abbreviated hash. Default: `HEAD`."""
+    ref = ref or "HEAD"
+    if re.fullmatch(r"[0-9a-fA-F]{40}", ref):
+        return ref.lower()
+    with files.scratch_dir() as scratch:
+        listed = online(scratch, url, "ls-remote", "--", url, ref, f"{ref}^{{}}")
+        found = {name: commit for commit, name in map(str.split, listed.splitlines())}
+        for name in (f"{ref}^{{}}", ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}"):
+            if name in found:
+                return found[name]
+        if f"refs/heads/{ref}" in found:
+            return found[f"refs/heads/{ref}"]
+        if re.fullmatch(r"[0-9a-fA-F]{6,39}", ref):
+            online(scratch, url, "clone", "--quiet", "--bare", "--filter=tree:0", "--", url, "all")
+            return online(scratch / "all", f"{ref} from {url}", "rev-parse", "--verify", ref)
+    raise InputError(download.redact(f"{url} has no {ref}."), "Check the name.")
+
+
+def checkout(url: str, commit: str, *, history: bool = False) -> Path:
+    """The files of a commit, with its submodules. They must not be changed."""
+    folder = home() / "downloads" / f"git-{commit}{'-history' * history}"
+    tree = folder / "tree"
+    git = functools.partial(online, tree, f"{commit} from {url}")
     with files.once(folder, commit, "a git checkout") as needed:
         if needed:
             say(download.redact(f"fetching {commit[:12]} from {url}"))
             tree.mkdir(parents=True)
             git("init", "--quiet")
             git("remote", "add", "--", "origin", url)
-            # Not every server gives out a single commit.
-            if not git("fetch", "--quiet", "--depth=1", "origin", commit, required=False):
+            try:
+                git("fetch", "--quiet", "--tags" if history else "--depth=1", "origin", commit)
+            except InputError:  # not every server gives out a single commit
                 git("fetch", "--quiet", "--tags", "origin")
             git("checkout", "--quiet", "--detach", commit)
-            git("submodule", "update", "--quiet", "--init", "--recursive")
+            # A repository on this machine may have its submodules there too.
+            local = ["-c", "protocol.file.allow=always"] * is_local(url)
+            git(*local, "submodule", "update", "--quiet", "--init", "--recursive")
     return tree
+
+
+def is_local(url: str) -> bool:
+    return bool(download.local_path(url)) and not re.match(r"[^/]*@", url)

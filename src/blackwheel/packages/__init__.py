@@ -1,5 +1,6 @@
 """What Blackwheel knows of particular packages, a folder for each. General code asks here."""
 
+import re
 from pathlib import Path
 
 from blackwheel.packages import flashinfer, vllm
@@ -17,3 +18,10 @@ POLICIES = {
     kernel_library.CACHE_PROJECT: Path(kernel_library.__file__).with_name("policy.toml"),
 }
 LOG_RULES = sorted(Path(__file__).parent.glob("*/log_rules.toml"))
+
+
+def data_file(project: str, name: str) -> Path | None:
+    """A file in the folder of a project, whose name is given in its normal form."""
+    folder = {kernel_library.PROJECT: kernel_library.MODULE}.get(project, project)
+    path = Path(__file__).parent / folder.replace("-", "_") / name
+    return path if re.fullmatch(r"[a-z0-9-]+", project) and path.is_file() else None

@@ -32,7 +32,9 @@ def python_locks(
     """
     first = next(iter(recipe.toolchain.values()), None)
     lock = config.load(locate(path, first), conda.Lock) if first else conda.shipped_lock("python")
-    python, processor = lock.python, lock.target or lock.machine
+    own = [config.load(locate(path, each), conda.Lock) for each in recipe.python.values()]
+    python, processor = (*own, lock)[0].python, (*own, lock)[0].machine
+    processor = lock.target or processor
     pins = [f"{name}=={versions.get(name, was)}" for name, was in recipe.pins.items()]
     wanted = [*needs, *pins, "ninja", *map(config.read_text, extra_requirements(path, recipe))]
     platform = f"{processor}-manylinux_2_28"
@@ -84,7 +86,7 @@ def _recipe(path: Path) -> Iterator[tuple[Path, str]]:
     for package in recipe.packages:
         with files.scratch_dir() as scratch:
             source_of(path, package).lay_out(scratch / "source")
-            needs += build_requirements(scratch / "source")
+            needs += build_requirements(scratch / "source" / (package.subdirectory or ""))
     versions = {each.name: each.version for each in recipe.packages if each.source.sha256}
     environment, runtime = python_locks(path, recipe, needs, versions | dict(recipe.pins.items()))
     yield path.parent / recipe.environment, environment

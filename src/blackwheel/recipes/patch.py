@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 import webencodings
+from packaging.specifiers import SpecifierSet
 
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.net import git
@@ -73,6 +74,28 @@ class Patch:
             subject = HeaderParser(policy=default).parsestr(text).get("Subject", "")
             return re.sub(r"^\[PATCH[^]]*\] *", "", subject)
         return "" if first.startswith(("--- ", "diff ", "Index: ")) else first
+
+    @property
+    def header(self) -> str:
+        return re.split(r"(?m)^(?:diff --git|--- )", self.text, maxsplit=1)[0]
+
+    @property
+    def versions(self) -> SpecifierSet | None:
+        """Those that it is meant for, from a line such as `Versions: >=0.29`."""
+        found = re.search(r"(?m)^Versions: (.+)", self.header)
+        return SpecifierSet(found[1], prereleases=True) if found else None
+
+    @property
+    def is_dispensable(self) -> bool:
+        """Whether each of its hunks can be left out, at a cost in time alone."""
+        return "\nOnly-saves-time: yes" in self.header
+
+    @property
+    def paths(self) -> list[str]:
+        with files.scratch_dir() as scratch:
+            (scratch / "patch").write_bytes(self.text.encode(errors="surrogateescape"))
+            listed = git.offline(scratch, "apply", "--numstat", "-z", "patch").stdout
+        return list(dict.fromkeys(row.split("\t", 2)[2] for row in listed.split("\0") if row))
 
     def changes_python(self, module: str) -> bool:
         path = rf"(\S+?/)?{re.escape(module)}/.*\.py\b"

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
 from blackwheel.errors import InputError
 from blackwheel.recipes.patch import Patch
 from blackwheel.recipes.recipe import Package, Recipe, locate, locate_all
 from blackwheel.system.console import say
+from blackwheel.system.home import shipped
 
 OPTIONAL = "optional"
 _ENDINGS = (".patch", ".diff")
@@ -30,6 +33,19 @@ def is_optional(patch: Patch) -> bool:
     return patch.path.parent.name == OPTIONAL
 
 
+def made_for(patch: Patch) -> str:
+    """The version whose lines a shipped patch has."""
+    return patch.path.parents[is_optional(patch)].name
+
+
+def shipped_for(project: str, version: str) -> list[Patch]:
+    """Each has one copy, in the folder of the version that it was made for."""
+    patches = map(Patch.read, (shipped("patches") / project).rglob("*.patch"))
+    release = Version(version).base_version
+    fitting = (each for each in patches if each.versions is not None and release in each.versions)
+    return sorted(fitting, key=lambda patch: (is_optional(patch), patch.name))
+
+
 def offered(recipe: Path, package: Package) -> list[Patch]:
     """In the order of applying: the folder's, the optional ones, the user's.
 
@@ -39,7 +55,10 @@ def offered(recipe: Path, package: Package) -> list[Patch]:
     found: dict[tuple[bool, str], tuple[int, Path]] = {}
     folders = locate_all(recipe, package.patches) if package.patches else []
     for rank, folder in enumerate(reversed(folders)):
-        for path in _in_folder(folder):
+        paths = list(_in_folder(folder))
+        if folder.parent == (shipped("patches") / package.name).resolve():
+            paths[:0] = (each.path for each in shipped_for(package.name, folder.name))
+        for path in paths:
             key = (path.parent.name == OPTIONAL, path.name)
             found[key] = (found[key][0] if key in found else rank, path)
     order = sorted(found, key=lambda key: (found[key][0], key))

@@ -42,19 +42,22 @@ class Source(Model):
     sha256: Sha256 | None = None
     git: str | None = None
     commit: Commit | None = None
+    history: bool | None = None
     path: str | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if set(self.model_dump(exclude_none=True)) not in ({"sha256"}, {"git", "commit"}, {"path"}):
+        given = set(self.model_dump(exclude_none=True)) - ({"history"} if self.git else set())
+        if given not in ({"sha256"}, {"git", "commit"}, {"path"}):
             raise ValueError("give sha256, or git with commit, or path")
         return self
 
 
 class Upstream(Model):
-    """Upstream's wheel of the same version, and what is taken from it."""
+    """Upstream's wheel, by default of the same version, and what is taken from it."""
 
     sha256: dict[Literal["x86_64", "aarch64"], Sha256]
+    version: Name | None = None
     take: tuple[str, ...] = ()
     drop_if_unused: tuple[str, ...] = ()
     seed: dict[Inside, Inside] = Field(default_factory=dict)
@@ -84,7 +87,10 @@ class ModelSet(Model):
 class Package(Model):
     name: Project
     version: Annotated[str, AfterValidator(_public)]
+    label: Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+(\.[a-z0-9]+)*$")] | None = None
     source: Source
+    subdirectory: Inside | None = None
+    launcher: bool = False
     patches: str | None = None
     extra_patches: tuple[str, ...] = ()
     skip_patches: tuple[str, ...] = ()
@@ -106,6 +112,11 @@ class Package(Model):
         return sorted({*self.modules, *self.model_sets})
 
     @property
+    def release(self) -> str:
+        """The version of upstream's wheel that stands for it."""
+        return (self.upstream and self.upstream.version) or self.version
+
+    @property
     def prebuilt(self) -> Upstream | None:
         return self.upstream if self.externals == "wheel" else None
 
@@ -123,12 +134,15 @@ class Recipe(Model):
     description: str = ""
     cuda: Annotated[str, StringConstraints(pattern=r"^\d+\.\d$")]
     toolchain: dict[Literal["x86_64", "aarch64", "x86_64-to-aarch64"], str]
+    python: dict[Literal["x86_64", "aarch64"], str] = Field(default_factory=dict)
     environment: str
     measurements: str | None = None
     runtime: str | None = None
     modules: Name = "core"
     models: tuple[str, ...] = ()
     pins: dict[Project, Name] = Field(default_factory=dict)
+    tied: bool = False
+    stack: Name | None = None
     disk: Disk = Disk()
     targets: dict[str, dict[Project, str]] = Field(default_factory=dict)
     packages: Annotated[tuple[Package, ...], Field(min_length=1)]
@@ -140,6 +154,8 @@ class Recipe(Model):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        if self.tied and "torch" not in self.pins:
+            raise ValueError("`tied` needs pins.torch")
         seen: set[str] = set()
         for package in self.packages:
             if package.name in seen:

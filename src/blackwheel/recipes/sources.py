@@ -42,17 +42,18 @@ class Commit:
     version: str
     url: str
     commit: str
+    history: bool = False
+    """Whether the tree keeps its commits and tags, for a backend that asks git for its version."""
 
     def fetch(self) -> Path:
-        return git.checkout(self.url, self.commit)
+        return git.checkout(self.url, self.commit, history=self.history)
 
     def lay_out(self, folder: Path) -> None:
-        left_out = shutil.ignore_patterns(".git", "__pycache__")
+        left_out = shutil.ignore_patterns("__pycache__", *[".git"] * (not self.history))
         shutil.copytree(self.fetch(), folder, symlinks=True, ignore=left_out)
 
     def origin(self) -> Origin:
-        is_local = download.local_path(self.url) and "@" not in self.url
-        url = "local" if is_local else download.redact(self.url)
+        url = "local" if git.is_local(self.url) else download.redact(self.url)
         return Origin(name=self.name, version=self.version, git=url, commit=self.commit)
 
 
@@ -132,6 +133,6 @@ def source_of(recipe: Path, package: Package, outputs: Collection[Path] = ()) ->
     if pin.sha256:
         return Pinned(name, version, pin.sha256)
     if pin.git and pin.commit:
-        return Commit(name, version, pin.git, pin.commit)
+        return Commit(name, version, pin.git, pin.commit, bool(pin.history))
     assert pin.path is not None
     return Folder.read(name, version, locate(recipe, pin.path), outputs)

@@ -73,6 +73,7 @@ class Provenance(Stored):
     toolchain: Compilers | None = None
     environment: tuple[str, ...] = ()
     variables: dict[str, str] | None = None
+    launcher: dict[str, list[str]] | None = None
     compiled: tuple[str, ...] = ()
     upstream: UpstreamParts | None = None
     retargeted: tuple[Retargeting, ...] = ()

@@ -8,7 +8,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +52,7 @@ def rewrite(
     metadata: Mapping[str, bytes] | None = None,
     version: str | None = None,
     tag: str | None = None,
+    requires: Sequence[str] = (),
 ) -> Path:
     """Write `base` into `folder` with members changed, added or (by None) removed.
 
@@ -69,8 +70,11 @@ def rewrite(
         renamed = re.sub(rf"^{re.escape(old)}(?=\.(dist-info|data)/)", stem, name)
         if content is not None and not renamed.startswith(f"{info}/RECORD"):
             members[renamed] = content
-    members[f"{info}/METADATA"] = _with_fields(
-        base.read(f"{base.dist_info}/METADATA"), {"Version": [version]}
+    members[f"{info}/METADATA"] = re.sub(
+        rb"(?im)^Version: .*\n",
+        lambda line: line[0] + "".join(f"Requires-Dist: {each}\n" for each in requires).encode(),
+        _with_fields(base.read(f"{base.dist_info}/METADATA"), {"Version": [version]}),
+        count=1,
     )
     members[f"{info}/WHEEL"] = _with_fields(
         base.read(f"{base.dist_info}/WHEEL"),

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from blackwheel.audit.read import Reader
 from blackwheel.build import abi3, manylinux
+from blackwheel.build.cuda_libraries import CudaLibraries
 from blackwheel.build.stages.base import Stage
 from blackwheel.build.target import Target
 from blackwheel.build.upstream import UpstreamWheel
@@ -21,7 +22,10 @@ from blackwheel.wheels.repack import Content, Copied
 
 @dataclass(frozen=True)
 class Assemble(Stage):
-    """What the system's compilers made is not `portable`: it is tied to that system."""
+    """What the system's compilers made is not `portable`: it is tied to that system.
+
+    A wheel that `brings_cuda` has no torch to install CUDA's libraries for it.
+    """
 
     runs_our_code = True
 
@@ -33,15 +37,21 @@ class Assemble(Stage):
     python_tag: str | None
     portable: bool
     system_libraries: tuple[str, ...]
+    brings_cuda: bool
     patchelf: Path = field(compare=False)
 
-    def run(self, built: Path, out: Path, log: Path) -> Path:
+    def run(
+        self, built: Path, out: Path, log: Path, launched: dict[str, list[str]] | None = None
+    ) -> Path:
+        """`launched` is what the launcher changed."""
         with ExitStack() as stack:
             wheel, record = stack.enter_context(Wheel(built)), self.provenance.model_copy()
             if canonicalize_name(wheel.project) != self.name:
                 raise RefusedError(
                     f"The backend of {self.name} built {built.name}.", "Mend the recipe's name."
                 )
+            if launched:
+                record.launcher = launched
             gpus = self.target.gpus
             record.compiled = tuple(f.path for f in Reader(gpus).wheel(wheel) if not f.loose_ptx)
             binaries = {name: Copied(wheel, name) for name in record.compiled}
@@ -71,9 +81,14 @@ class Assemble(Stage):
             if host:
                 platform = self._platform(host, {*wheel.members, *changes})
             is_tied = platform.startswith("linux_")
+            cuda = CudaLibraries(self.target.cuda, host if self.brings_cuda else {})
             for name, path in host.items():
-                if manylinux.clean_search_path(path, self.patchelf, log, keep_system=is_tied):
+                added = cuda.search_path(name)
+                if manylinux.clean_search_path(
+                    path, self.patchelf, log, keep_system=is_tied, added=added
+                ):
                     changes[name] = path
+            requires = [f"torch=={self.target.torch}"] * self.target.is_tied + cuda.requirements
             return repack.rewrite(
                 wheel,
                 out,
@@ -81,6 +96,7 @@ class Assemble(Stage):
                 metadata=provenance.metadata_files(self.name, self.version, record),
                 version=self.version,
                 tag=f"{python}-{platform}",
+                requires=requires,
             )
 
     def _is_native(self, path: Path) -> bool:

@@ -2,9 +2,11 @@
 
 ninja knows nothing of memory and starts files in the order of its build file. So the
 backend's own commands first run under our scheduler, which fills ccache. The backend
-then runs whole, finds each file in the cache, and links and packs the wheel.
+then runs whole, finds each file in the cache, and links and packs the wheel. Behind the
+launcher, that run may turn up more files, such as those that a compiled tool writes.
 """
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -24,6 +26,7 @@ from blackwheel.system.schedule import Finished, Job, Outcome, Scheduler
 
 # What stays on this machine of a job that a worker runs: mostly preprocessing.
 _MEMORY_OF_A_SENT_JOB = 1 << 30
+_ROUNDS = 4
 
 
 def _results(stats: Path) -> list[str]:
@@ -44,10 +47,17 @@ class Compile(Stage):
     worker_jobs: int | None = field(compare=False)
 
     def run(self, graph: Graph, recorder: Recorder) -> Path:
+        result: Graph | Path = graph
+        rounds = itertools.count(1)
+        while isinstance(result, Graph):
+            result = self._round(result, recorder, last=next(rounds) == _ROUNDS)
+        return result
+
+    def _round(self, graph: Graph, recorder: Recorder, *, last: bool) -> Graph | Path:
         name, log = self.backend.name, recorder.log
         if graph.generated:
             argv = [*graph.ninja, f"-j{self.limits.jobs}", *graph.generated]
-            process.run(argv, log, f"Generating sources of {name}", env=self.backend.variables.all)
+            process.run(argv, log, f"Generating sources of {name}", env=self.backend.env)
 
         todo = _Files(self, graph, recorder)
         if self.workers:
@@ -59,14 +69,19 @@ class Compile(Stage):
         say(f"{todo.title}: {counted(todo.compiled, 'file')} compiled, {cached} from the cache")
 
         stats = todo.stats / "all"
-        wheel = self.backend.build_wheel(log, {"CCACHE_STATSLOG": str(stats)})
+        result: Graph | Path
+        if self.backend.launcher:
+            self.patching.run(self.backend.source)  # without the empty objects
+            result = self.backend.trial(log, {"CCACHE_STATSLOG": str(stats)}, last=last)
+        else:
+            result = self.backend.build_wheel(log, {"CCACHE_STATSLOG": str(stats)})
         # The log has a `# SOURCE` line before each result. CMake's own probes do not count.
         results, sources = "\n".join(_results(stats)), {Path(s.source).name for s in graph.steps}
         missed = re.findall(r"(?m)^# (.*)\ncache_miss$", results)
         if again := sum(Path(source).name in sources for source in missed):
             count = counted(again, "file")
             say(f"{todo.title}: the backend compiled {count} that the cache did not hold")
-        return wheel
+        return result
 
 
 class _Files:
@@ -78,7 +93,7 @@ class _Files:
         self.stats = files.fresh_dir(stage.backend.folder / "ccache-stats")
         self.left: dict[str, Job] = {}
         self.compiled = 0
-        env = stage.backend.variables.all
+        env = stage.backend.env
         for number, step in enumerate(graph.steps):
             (step.folder / step.output).parent.mkdir(parents=True, exist_ok=True)
             seconds, memory = stage.history.guess(f"{self.name}/{step.name}", step.is_cuda)

@@ -7,6 +7,7 @@ from pathlib import Path
 from blackwheel.audit import judge
 from blackwheel.audit.inputs import Subject
 from blackwheel.audit.policy import Policy
+from blackwheel.audit.read import Reader
 from blackwheel.audit.report import Finding
 from blackwheel.audit.scan import FileFacts, UnitFacts
 from blackwheel.build import graph, images, variables
@@ -33,14 +34,27 @@ class Preflight(Stage):
     policy: Policy
     upstream: UpstreamWheel | None
     retarget: bool
+    gpu_code: bool
 
     def run(self, needed_wheels: Sequence[Path], log: Path) -> Graph | Path:
-        """Run the backend up to its call of ninja. One that makes no such call gives its wheel."""
+        """Learn what the backend would compile. One that cannot be stopped gives its wheel."""
         site = files.fresh_dir(variables.site_folder(self.backend.folder))
         for path in needed_wheels:
             with Wheel(path) as wheel:
                 for name in wheel.members:
                     wheel.extract(name, site / name)
+        self.backend.prepare(log)
+        steps = self.backend.trial(log, {}) if self.backend.launcher else self._up_to_ninja(log)
+        if self.backend.launcher and self.gpu_code and not self.backend.launcher.saw_nvcc():
+            self._refuse_a_dud()
+        if isinstance(steps, Path):
+            return steps
+        self._check(self._predict(steps))
+        count = counted(len(steps.steps), "file")
+        say(f"preflight: {self.backend.name}: {count}, and the archs are right")
+        return steps
+
+    def _up_to_ninja(self, log: Path) -> Graph | Path:
         note = self.backend.folder / "ninja-call"
         note.unlink(missing_ok=True)
         try:
@@ -51,11 +65,23 @@ class Preflight(Stage):
         else:
             if not note.exists():
                 return built
-        steps = graph.read_graph(self.backend.environment.ninja, note)
-        self._check(self._predict(steps))
-        count = counted(len(steps.steps), "file")
-        say(f"preflight: {self.backend.name}: {count}, and the archs are right")
-        return steps
+        return graph.read_graph(self.backend.environment.ninja, note)
+
+    def _refuse_a_dud(self) -> None:
+        """If the backend has made a wheel without nvcc."""
+        for path in (self.backend.folder / "dist").glob("*.whl"):
+            with Wheel(path) as wheel:
+                has_code = any(each.units for each in Reader(self.target.gpus).wheel(wheel))
+            cause = (
+                "has GPU code that was not compiled here, so it was downloaded or came ready-made"
+                if has_code
+                else "has no GPU code: it builds for the CPU alone, or compiles at run time"
+            )
+            raise RefusedError(
+                f"{self.backend.name} never called nvcc. Its wheel {cause}.",
+                f"Find the switch for a CUDA build from source in {self.backend.source}, and "
+                "give it with --env NAME=VALUE.",
+            )
 
     def _predict(self, steps: Graph) -> list[FileFacts]:
         cuda, env = self.target.cuda, self.backend.variables.all

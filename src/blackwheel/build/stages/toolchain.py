@@ -32,6 +32,7 @@ class Environment(Stage):
     """`requirements` is the text of the lock in `lock_file`."""
 
     lock: conda.Lock
+    python_lock: conda.Lock
     requirements: str
     folder: Path
     lock_file: Path = field(compare=False)
@@ -49,7 +50,7 @@ class Environment(Stage):
 
     @property
     def site(self) -> Path:
-        return self.folder / "lib" / f"python{self.lock.python}" / "site-packages"
+        return self.folder / "lib" / f"python{self.python_lock.python}" / "site-packages"
 
     @property
     def ninja(self) -> Path:
@@ -65,7 +66,8 @@ class Environment(Stage):
             if not needed:
                 return
             say("toolchain: making the build environment")
-            python, what = installed.program("python"), "Making the build environment"
+            python = conda.install(self.python_lock).program("python")
+            what = "Making the build environment"
             uv.make_environment(self.folder, python, self.requirements, log, what, self.lock.target)
             if self.emulator:
                 self._emulate(self.emulator, python, log, what)

@@ -1,0 +1,1 @@
+"""Programs that run inside a build, with the standard library alone."""
