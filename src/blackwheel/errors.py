@@ -26,6 +26,10 @@ class UnreachableError(InputError):
     """A download failed."""
 
 
+class NoWheelError(InputError):
+    """An index has the package, and no wheel of it that fits."""
+
+
 class DamagedError(InputError):
     """Bytes that do not hold what they claim to."""
 

@@ -1,12 +1,14 @@
 """The rules that turn classified units into findings. docs/audit.md explains each code."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from blackwheel.audit import unjudged
 from blackwheel.audit.classify import Placed
+from blackwheel.audit.left_behind import left_behind
 from blackwheel.audit.policy import Policy
+from blackwheel.audit.remedies import Remedies
 from blackwheel.audit.report import Finding, Severity
 from blackwheel.audit.scan import FileFacts
 from blackwheel.cuda import loader
@@ -35,18 +37,24 @@ def _where(units: Sequence[Placed]) -> str:
 class Case:
     """One wheel on one GPU and driver."""
 
-    what: str
+    remedies: Remedies
     files: Sequence[FileFacts]
     units: Sequence[Placed]
     policy: Policy
     gpu: Arch
     driver: Driver | None
-    runtimes: frozenset[int] | None = None
-    processor: str | None = None
+    lacking: Sequence[Sequence[str]]
+    """The families of libraries that have none for the CUDA in use."""
+
+    @property
+    def runtimes(self) -> frozenset[int] | None:
+        return self.remedies.subject.runtimes
 
     def findings(self) -> list[Finding]:
-        rules = (self._reading, self._ptx, self._absent, self._groups, self._linkage, self._driver)
-        found = [finding for rule in rules for finding in rule()]
+        rules = (self._reading, self._known, self._ptx, self._absent, self._groups)
+        found = [
+            f for rule in (*rules, self._linkage, self._driver, self._unjudged) for f in rule()
+        ]
         return sorted(found, key=lambda finding: finding.severity is WARNING)
 
     def having(self, *statuses: Status) -> list[Placed]:
@@ -63,16 +71,8 @@ class Case:
         )
 
     @property
-    def _retarget(self) -> str:
-        return f"blackwheel retarget {shlex.quote(self.what)} --gpu {self.gpu} --out retargeted"
-
-    @property
     def _build(self) -> str:
-        target = self.gpu.best_target
-        if self.policy.buildable:
-            driver = f" --driver {self.driver.branch}" if self.driver else ""
-            return f"blackwheel build {self.gpu.build_flags(self.processor)}{driver}"
-        return f"Build it from source: TORCH_CUDA_ARCH_LIST={target} pip wheel --no-deps SOURCE"
+        return self.remedies.build
 
     def _cuda_major(self, file: FileFacts) -> int:
         return max(file.runtime or 0, (file.toolkit(self.gpu) or (0, 0))[0])
@@ -88,10 +88,27 @@ class Case:
             severity = ERROR if self.having(Status.UNKNOWN) else WARNING
             message = f"Unknown {what} in {_where(odd)}. No such image is counted as loading."
             yield Finding("unknown-image", severity, message, "Upgrade Blackwheel.")
-        if loose := [file.path for file in self.files if file.loose_ptx]:
-            message = f"PTX text outside any library is not audited: {_listed(loose, 3)}."
+
+    def _unjudged(self) -> Iterator[Finding]:
+        if unread := self.remedies.subject.unread:
+            yield Finding("not-judged", WARNING, unread, self._build)
+        for kind in sorted({kind for file in self.files for kind in file.unjudged}):
+            where = _listed((file.path for file in self.files if kind in file.unjudged), 3)
+            code = "loose-ptx" if kind == unjudged.PTX_FILES else "not-judged"
             remedy = "Run your workload once with CUDA_DISABLE_PTX_JIT=1."
-            yield Finding("loose-ptx", WARNING, message, remedy)
+            yield Finding(code, WARNING, f"Not judged: {kind} ({where}).", remedy)
+
+    def _known(self) -> Iterator[Finding]:
+        if (release := self.remedies.release) and release.fault and self.units:
+            yield Finding("known-fault", ERROR, release.fault, self._build)
+        cuda = self.remedies.subject.torch_cuda
+        wanted = dotted(cuda) if cuda else f"{dotted(first_release(self.gpu).cuda)} or newer"
+        for paths in self.lacking:
+            message = (
+                f"It has a library for each CUDA version, and none for CUDA {wanted}. "
+                f"The newest is {paths[-1]}."
+            )
+            yield Finding("no-library-for-cuda", ERROR, message, self._build)
 
     def _ptx(self) -> Iterator[Finding]:
         for status in (Status.PTX_TOO_NEW, Status.JIT):
@@ -101,8 +118,7 @@ class Case:
             newest = max((unit.image for unit in units if unit.image), key=lambda i: i.version)
             start = f"{self.gpu} gets {_where(units)} only as PTX {dotted(newest.version)}"
             needs = f"driver {loader.ptx_driver(newest)} or newer"
-            can_retarget = self.what and not all(unit.facts.relocatable for unit in units)
-            remedy = self._retarget if can_retarget else self._build
+            remedy = self.remedies.for_ptx(can_retarget=not all(u.facts.relocatable for u in units))
             if status is Status.JIT:
                 message = f"{start}, which {needs} compiles at the first launch."
                 yield Finding("needs-jit", WARNING, message, remedy)
@@ -119,6 +135,11 @@ class Case:
             if not (unit.kernels and served.issuperset(unit.kernels))
         ]
 
+    def idle_libraries(self) -> set[str]:
+        coded = [unit for unit in self.units if _has_code(unit)]
+        loading = {unit.library for unit in coded if unit.status is not Status.ABSENT}
+        return {unit.library for unit in coded} - loading
+
     def _absent(self) -> Iterator[Finding]:
         absent = self.having(Status.ABSENT)
         # A unit without kernels, such as a file of host code, must not vouch for a wheel.
@@ -128,8 +149,15 @@ class Case:
             message = f"Nothing loads on {self.gpu}: it holds {built}. You get {_ERROR_209}."
             yield Finding("nothing-loads", ERROR, message, self._build)
         else:
-            idle = {unit.library for unit in absent if _has_code(unit)}
-            if idle := idle - {unit.library for unit in working}:
+            lost = [u for u in self._lost() if _has_code(u) and not self.policy.groups]
+            if general := left_behind(lost, working):
+                built = _listed(str(image) for unit in general for image in unit.facts.images)
+                message = (
+                    f"General code was built for {built}, and not for {self.gpu}: "
+                    f"{_where(general)}. You get {_ERROR_209}."
+                )
+                yield Finding("left-behind", ERROR, message, self._build)
+            if idle := self.idle_libraries() - {unit.library for unit in general}:
                 message = f"Nothing for {self.gpu} in {_listed(sorted(idle))}."
                 remedy = "None, if only other GPUs use that code. A call into it gets error 209."
                 yield Finding("library-absent", WARNING, message, remedy)
@@ -147,10 +175,15 @@ class Case:
         lost = self._lost()
         for group in self.policy.groups_for(self.gpu) if self.units else ():
             members = [unit for unit in self.units if group in unit.groups]
-            if group.required and not members:
+            gone = [unit for unit in lost if group in unit.groups]
+            is_near = any(loader.near_misses(unit.facts.images, self.gpu) for unit in gone)
+            if group.required and group.stops and len(gone) == len(members) and not is_near:
+                message = f"{group.name} was not built for {self.gpu}, so {group.stops} do not run."
+                yield Finding("feature-missing", WARNING, message, self._build)
+            elif group.required and not members:
                 message = f"{group.name} is missing: no kernel of it was built for {self.gpu}."
                 yield Finding("group-missing", ERROR, message, self._build)
-            if group.required and (gone := [unit for unit in lost if group in unit.groups]):
+            elif group.required and gone:
                 message = (
                     f"{group.name} has nothing for {self.gpu} in {len(gone)} of its "
                     f"{counted(len(members), 'unit')}. You get {_ERROR_209}."

@@ -1,39 +1,28 @@
 """Turns what the user names into subjects: wheels, libraries and installed packages."""
 
-import csv
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, unquote, urlsplit
 
-from blackwheel.audit.scan import is_binary
-from blackwheel.errors import DamagedError, InputError
+from blackwheel.audit import environments, lists
+from blackwheel.audit.scan import IS_LFS_POINTER, LFS_POINTER, LIBRARY_NAME, is_binary, stands_in
+from blackwheel.audit.subject import Subject, pinned
+from blackwheel.errors import DamagedError, InputError, NoWheelError
 from blackwheel.system.machine import processor
 from blackwheel.wheels.archive import describe_non_wheel
 
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
 _MACHINES = {"x86_64": "x86_64", "x86-64": "x86_64", "amd64": "x86_64", "x64": "x86_64"}
 _MACHINES |= {"aarch64": "aarch64", "arm64": "aarch64"}
-_FILE_NAME = re.compile(r"/|\.(whl|so|zip|gz|dll|pyd|cubin|fatbin)$|\.so\.\d")
-_RUNTIME = re.compile(r"libcudart\.so\.(\d+)")
-
-
-@dataclass(frozen=True)
-class Subject:
-    """One wheel of the report. `what` names it to `retarget`, or is empty if that cannot help.
-
-    It is either an `archive` or loose `files`. `runtimes` holds the CUDA runtimes that are
-    installed beside it, and is None outside an environment.
-    """
-
-    name: str
-    what: str
-    archive: Path | None = None
-    files: tuple[tuple[str, Path], ...] = ()
-    project: str = ""
-    runtimes: frozenset[int] | None = None
+_FILE_NAME = re.compile(r"/|\.(whl|so|zip|gz|tar|txt|lock|toml|dll|pyd|cubin|fatbin)$|\.so\.\d")
 
 
 def parse_machine(text: str | None) -> str:
@@ -46,28 +35,92 @@ def parse_machine(text: str | None) -> str:
     raise InputError(f"{text!r} is not a known platform.", "Use x86_64 or aarch64.")
 
 
-def resolve(what: str, machine: str | None = None) -> list[Subject]:
-    path = Path(what)
-    if what and os.path.isdir(what):  # noqa: PTH112  (Path raises on a name that is too long)
-        return _folder(path)
-    if os.path.isfile(what):  # noqa: PTH113
-        return [file_subject(path)]
+def resolve(what: str, machine: str | None = None, stack: ExitStack | None = None) -> list[Subject]:
+    """With a `stack`, which holds its files, `what` may be a saved image."""
     from packaging.requirements import InvalidRequirement, Requirement
 
+    path = Path(what)
+    if what and os.path.exists(what):  # noqa: PTH110  (Path raises on a name that is too long)
+        if stack and path.suffix not in (".whl", ".so"):
+            from blackwheel.audit import images
+
+            if images.is_image(path):
+                return images.subjects(path, parse_machine(machine), stack)
+        if path.is_dir():
+            return environments.subjects(path) or _folder(path)
+        return _listed(path, machine) if lists.is_list(path) else [file_subject(path)]
+    if re.match(r"(https?|file)://", what):
+        return [_from_url(what)]
     try:
         requirement = None if _FILE_NAME.search(what) else Requirement(what)
     except InvalidRequirement:
         requirement = None
     if requirement is None:
         raise InputError(
-            f"{what!r} is not a file, a folder or a requirement.",
-            "Give a wheel, a .so, a folder of wheels, an environment, or NAME==VERSION.",
+            f"{what!r} is not a file, a folder, a URL or a requirement.",
+            "Give a wheel, a .so, a folder, an environment, an image, a lock, or NAME==VERSION.",
         )
-    from blackwheel.wheels.find import fetch_wheel
+    return [_from_index(requirement, machine)]
 
-    wheel = fetch_wheel(requirement, parse_machine(machine))
-    spelled = str(wheel) if machine else what
-    return [Subject(wheel.name, spelled, archive=wheel)]
+
+def _from_url(url: str) -> Subject:
+    from blackwheel.net import download
+
+    parts = urlsplit(url)
+    if local := download.local_path(parts._replace(fragment="").geturl()):
+        return file_subject(local)
+    name = unquote(parts.path.rpartition("/")[2])
+    if not name.endswith(".whl"):
+        raise InputError(
+            f"{download.redact(url)} is not a wheel's URL.", "Download the file first."
+        )
+    sha256 = parse_qs(parts.fragment).get("sha256", [""])[0].lower()
+    return file_subject(download.download(url, name, sha256 or None))
+
+
+def _from_index(
+    requirement: "Requirement", machine: str | None, indexes: Sequence[str] = ()
+) -> Subject:
+    from packaging.requirements import Requirement
+
+    from blackwheel.net import pypi
+    from blackwheel.wheels import find
+
+    wanted, name = parse_machine(machine), requirement.name
+    files = pypi.project_files(name, indexes)
+    if not (file := find.find(requirement, wanted, files)):
+        if sdist := next(find.candidates(requirement, find.SDIST, files), None):
+            version, unread = (
+                str(sdist[0]),
+                f"No index has a Linux {wanted} wheel of it: source only.",
+            )
+            subject = Subject(f"{name}-{version}", "", project=name, version=version, unread=unread)
+            return replace(subject, source=pinned(name, version), platform=wanted)
+        raise find.no_wheel(requirement, wanted, files)
+    subject = file_subject(pypi.fetch_file(file))
+    has_source = find.find(Requirement(subject.source), find.SDIST, files)
+    what = subject.what if indexes else f"{subject.project}=={subject.version}"
+    source = subject.source if has_source else ""
+    return replace(subject, what=what, source=source, platform=machine and wanted)
+
+
+def _listed(path: Path, machine: str | None) -> list[Subject]:
+    found, subjects = lists.read(path, parse_machine(machine)), []
+    for requirement in found.requirements:
+        try:
+            subjects.append(_from_index(requirement, machine, list(dict.fromkeys(found.indexes))))
+        except NoWheelError as error:  # a lock has packages for other systems too
+            if path.suffix != ".lock":
+                raise
+            subjects.append(Subject(str(requirement), "", unread=error.cause))
+    subjects += [_from_url(e) if "://" in e else file_subject(Path(e)) for e in found.wheels]
+    for source in found.sources:
+        from blackwheel.net.download import redact
+
+        subjects.append(
+            Subject(redact(source), "", source=redact(source), unread="It is a source.")
+        )
+    return [replace(each, is_listed=True) for each in {s.name: s for s in subjects}.values()]
 
 
 def without(subjects: Sequence[Subject], patterns: Sequence[str]) -> list[Subject]:
@@ -84,80 +137,32 @@ def file_subject(path: Path) -> Subject:
     with path.open("rb") as stream:
         head = stream.read(512)
     if head.startswith(b"PK") or path.suffix == ".whl":
-        return Subject(path.name, str(path), archive=path)
+        project, version, *_ = (*path.name.split("-"), "") if path.name.count("-") > 3 else ("", "")
+        source = pinned(project, version) if project else ""
+        return Subject(path.name, str(path), path, project=project, version=version, source=source)
     if is_binary(head):
         return Subject(path.name, str(path), files=((path.name, path),))
     if head.startswith(b"MZ"):
         raise InputError(f"{path.name}: Windows libraries are not supported.", "Use Linux's.")
     if path.name.endswith((".tar.gz", ".tgz")):
         raise InputError(f"{path.name} is a source archive.", "Audit the wheel built from it.")
-    raise DamagedError(f"{path.name}: {describe_non_wheel(head)}")
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        real = os.path.realpath(folder)
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"}) if real not in seen else []
-        if real not in seen:
-            seen.add(real)
-            yield from (Path(folder, name) for name in sorted(names))
-
-
-def site_folders(root: Path) -> list[Path]:
-    """Where an environment's packages are. Empty for any other folder."""
-    sites = {site.resolve() for site in root.glob("lib*/python*/*-packages")}
-    if any(root.glob("*.dist-info")):
-        sites.add(root.resolve())
-    return sorted(sites)
+    is_pointer = head.startswith(LFS_POINTER)
+    raise DamagedError(f"{path.name}: {IS_LFS_POINTER if is_pointer else describe_non_wheel(head)}")
 
 
 def _folder(root: Path) -> list[Subject]:
-    if sites := site_folders(root):
-        return _environment(root, sites)
     if (root / "Lib" / "site-packages").is_dir():
         raise InputError(f"{root}: Windows environments are not supported.", "Use a Linux one.")
-    paths = list(_walk(root))
-    found = [path for path in paths if path.suffix == ".whl"]
-    found = found or [path for path in paths if re.search(r"\.so(\.\d+)*$", path.name)]
+    found: dict[str, Path] = {}
+    for path in sorted(environments.walk(root), key=Path.is_symlink):
+        if path.suffix == ".whl":
+            found[str(path)] = path
+        elif LIBRARY_NAME.search(path.name):
+            with path.open("rb") as stream:
+                if not stands_in(stream.read(512)):
+                    found.setdefault(os.path.realpath(path), path)
     if not found:
         raise InputError(
             f"{root} holds no wheels, libraries or installed packages.", "Check the path."
         )
-    return [file_subject(path) for path in found]
-
-
-def _environment(root: Path, sites: list[Path]) -> list[Subject]:
-    """Each installed package with the files that its RECORD claims, and then the rest."""
-    owned: dict[str, list[tuple[str, Path]]] = defaultdict(list)
-    runtimes = {
-        int(match[1])
-        for path in root.glob("lib/libcudart*")
-        if (match := _RUNTIME.match(path.name))
-    }
-    for site in sites:
-        owners: dict[str, str] = {}
-        for record in site.glob("*.dist-info/RECORD"):
-            rows = csv.reader(record.read_text(errors="replace").splitlines())
-            owners |= {row[0]: record.parent.stem for row in rows if row}
-        seen = set()
-        for path in _walk(site):
-            name = path.relative_to(site).as_posix()
-            owner = owners.pop(name, "")
-            if match := _RUNTIME.match(path.name):
-                runtimes.add(int(match[1]))
-            if (real := os.path.realpath(path)) not in seen and path.is_file():
-                seen.add(real)
-                owned[owner].append((name, path))
-        for name, owner in owners.items():
-            if name.endswith(".so") and not (site / name).exists():
-                raise DamagedError(f"{owner}: {name} is in its RECORD and is missing")
-    subjects = []
-    for owner, files in sorted(owned.items()):
-        project, _, version = owner.partition("-")
-        name, what = (owner, f"{project}=={version}") if owner else ("files of no package", "")
-        subjects.append(Subject(name, what, None, tuple(files), project, frozenset(runtimes)))
-    return subjects
+    return [file_subject(path) for path in sorted(found.values())]

@@ -2,61 +2,92 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from blackwheel.audit import referee
+from blackwheel.audit import alternatives, referee, unjudged
+from blackwheel.audit.budget import Budget
 from blackwheel.audit.classify import Placed, classify
 from blackwheel.audit.findings import CURED_BY_DRIVER, Case
-from blackwheel.audit.inputs import Subject
 from blackwheel.audit.policy import Policy, policy_for
 from blackwheel.audit.read import Reader
+from blackwheel.audit.remedies import Remedies
 from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport
 from blackwheel.audit.scan import FileFacts
+from blackwheel.audit.subject import Subject, pinned
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
 from blackwheel.cuda.loader import Status
 from blackwheel.errors import DamagedError
+from blackwheel.packages import nvidia
 from blackwheel.wheels.archive import Wheel
+
+_EXCUSED = {"ptx-too-new", "left-behind"}
 
 
 def audit(
     subjects: Sequence[Subject],
     gpus: Sequence[Arch],
-    driver: Driver | None = None,
+    driver: Driver | Sequence[Driver] | None = None,
     *,
     cuobjdump: Path | None = None,
     policy: Policy | None = None,
     with_kernels: bool = False,
     allow_jit: bool = False,
 ) -> list[Report]:
-    """Read each subject once, and judge it for every GPU. `policy` replaces the shipped one."""
-    wheels: dict[Arch, list[WheelReport]] = {gpu: [] for gpu in gpus}
+    """Read each subject once, and judge it for every GPU with every driver."""
+    drivers = (driver if isinstance(driver, Sequence) else [driver]) or [None]
+    wheels: dict[tuple[Arch, Driver | None], list[WheelReport]]
+    wheels = {(gpu, each): [] for gpu in gpus for each in drivers}
     base = Reader(gpus, all_ptx=allow_jit or bool(cuobjdump), cuobjdump=cuobjdump)
-    for subject in subjects:
-        files, rules = _read(subject, base, policy)
-        uses_cuda = any(file.units or file.runtime or file.disagreement for file in files)
-        if subject.runtimes is not None and not uses_cuda:
+    for given in subjects:
+        subject, files, rules = _read(given, base, policy)
+        if subject.is_listed and not subject.unread and not any(map(_uses_cuda, files)):
             continue  # An environment's many packages without CUDA would bury the answer.
-        for gpu, reports in wheels.items():
-            reports.append(judge(subject, files, rules, gpu, driver, bool(cuobjdump), with_kernels))
-    return [Report(gpu, driver, tuple(reports)) for gpu, reports in wheels.items()]
+        for machine, reports in wheels.items():
+            reports.append(judge(subject, files, rules, *machine, bool(cuobjdump), with_kernels))
+    return [Report(*machine, _counted(reports)) for machine, reports in wheels.items()]
 
 
-def _read(subject: Subject, base: Reader, policy: Policy | None) -> tuple[list[FileFacts], Policy]:
+def _uses_cuda(file: FileFacts) -> bool:
+    signs = file.unjudged - {unjudged.RUN_TIME}
+    return bool(file.units or file.runtime or file.disagreement or signs)
+
+
+def _counted(wheels: Sequence[WheelReport]) -> tuple[WheelReport, ...]:
+    """Beside other packages, NVIDIA's may have PTX, and parts for other GPUs. Few get used."""
+
+    def is_excused(wheel: WheelReport) -> bool:
+        errors = {finding.code for finding in wheel.errors}
+        is_short = wheel.verdict in (Verdict.JIT, Verdict.FAILS)
+        return is_short and bool(nvidia.PROJECT.match(wheel.name)) and errors <= _EXCUSED
+
+    if not any(wheel.units and not is_excused(wheel) for wheel in wheels):
+        return tuple(wheels)
+    return tuple(replace(wheel, counts=not is_excused(wheel)) for wheel in wheels)
+
+
+def _read(
+    subject: Subject, base: Reader, policy: Policy | None
+) -> tuple[Subject, list[FileFacts], Policy]:
+    """`policy` replaces the shipped one."""
+
     def reader(rules: Policy) -> Reader:
         gemms = {g.kernels for gpu in base.gpus for g in rules.groups_for(gpu) if g.gemm}
         suspect = functools.cache(lambda name: any(each.search(name) for each in gemms))
-        return replace(base, suspect=suspect)
+        return replace(base, suspect=suspect, budget=Budget())
 
     if subject.archive is None:
         rules = policy or policy_for(subject.project)
-        return reader(rules).files(subject.files), rules
+        return subject, reader(rules).files(subject.files), rules
     with Wheel(subject.archive) as wheel:
         rules = policy or policy_for(wheel.project)
+        if not subject.project:  # the file was renamed
+            source = pinned(wheel.project, wheel.version)
+            subject = replace(subject, project=wheel.project, version=wheel.version, source=source)
         try:
-            return reader(rules).wheel(wheel), rules
+            return subject, reader(rules).wheel(wheel), rules
         except DamagedError as error:
             raise error.within(subject.name) from error
 
@@ -71,9 +102,11 @@ def judge(
     with_kernels: bool = False,
 ) -> WheelReport:
     groups = policy.groups_for(gpu)
-    units = [unit for file in files for unit in classify(file, groups, gpu, driver)]
-    processor = next((file.processor for file in files if file.processor), None)
-    case = Case(subject.what, files, units, policy, gpu, driver, subject.runtimes, processor)
+    chosen = alternatives.choose(files, gpu, driver, subject.torch_cuda)
+    units = [unit for file in chosen.files for unit in classify(file, groups, gpu, driver)]
+    processor = next((file.processor for file in files if file.processor), subject.platform)
+    remedies = Remedies(subject, policy, gpu, driver, processor)
+    case = Case(remedies, chosen.files, units, policy, gpu, driver, chosen.lacking)
     findings = case.findings()
     errors = {finding.code for finding in findings if finding.severity is Severity.ERROR}
     if errors:
@@ -102,9 +135,20 @@ def judge(
         ),
         findings=tuple(findings),
         oldest_driver=case.oldest_driver() if units and errors <= CURED_BY_DRIVER else None,
-        cuda=max(filter(None, (file.cuda for file in files)), default=None),
+        cuda=max(filter(None, (file.cuda for file in chosen.files)), default=None),
         refereed_images=sum(referee.listed_images(f).total() for f in files) if refereed else None,
+        not_judged=tuple(_not_judged(subject, case)),
+        project=remedies.project,
+        version=subject.version,
+        processor=processor,
     )
+
+
+def _not_judged(subject: Subject, case: Case) -> Iterator[str]:
+    yield from ["a package that has no wheel"] * bool(subject.unread)
+    yield from sorted({kind for file in case.files for kind in file.unjudged})
+    if case.idle_libraries():
+        yield "whether it calls its libraries for other GPUs"
 
 
 def _tally(

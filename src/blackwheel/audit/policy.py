@@ -1,10 +1,12 @@
 """A package's kernel groups: what each is called, and on which GPUs it must be there."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator
 
 from blackwheel import packages
@@ -28,13 +30,41 @@ class Group(config.Model):
     gemm: bool = False
     each_kernel: bool = False
     needs_suffix: bool = False
+    stops: str | None = None
     variants: dict[str, Gpus] = {}  # noqa: RUF012
+
+
+class Release(config.Model):
+    """The oldest release that covers some GPUs. `fault` is what no binary shows of older ones."""
+
+    gpus: Gpus
+    platform: Literal["x86_64", "aarch64"]
+    oldest: str
+    fault: str | None = None
 
 
 class Policy(config.Model):
     format: Literal[1]
     buildable: bool = False
     groups: tuple[Group, ...] = ()
+    releases: tuple[Release, ...] = ()
+
+    def strict(self) -> "Policy":
+        """For our own builds, which must have every feature."""
+        groups = tuple(group.model_copy(update={"stops": None}) for group in self.groups)
+        return self.model_copy(update={"groups": groups, "releases": ()})
+
+    def release_for(self, gpu: Arch, processor: str | None) -> Release | None:
+        platform = processor or gpu.processor or "x86_64"
+        fitting = (each for each in self.releases if each.platform == platform)
+        return next((each for each in fitting if covers(each.gpus, gpu)), None)
+
+    def release_after(self, version: str, gpu: Arch, processor: str | None) -> Release | None:
+        release = self.release_for(gpu, processor)
+        with suppress(InvalidVersion):
+            if release and Version(Version(version).base_version) < Version(release.oldest):
+                return release
+        return None
 
     def groups_for(self, gpu: Arch) -> list[Group]:
         return [group for group in self.groups if covers(group.gpus, gpu)]
@@ -44,5 +74,5 @@ NO_POLICY = Policy(format=1)
 
 
 def policy_for(project: str) -> Policy:
-    path = packages.POLICIES.get(canonicalize_name(project))
+    path = packages.data_file(canonicalize_name(project), "policy.toml")
     return config.load(path, Policy) if path else NO_POLICY

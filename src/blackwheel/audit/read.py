@@ -1,6 +1,7 @@
 """Scans every file of a subject, several at a time and in bounded memory."""
 
 import functools
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -8,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import get_ident
+from threading import Event, get_ident
 from typing import IO
 
-from blackwheel.audit import referee, scan
+from blackwheel.audit import referee, scan, unjudged
 from blackwheel.audit.scan import FileFacts
 from blackwheel.errors import DamagedError
 from blackwheel.system import machine
@@ -43,23 +44,29 @@ class Reader(scan.Scope):
 
     def _file(self, name: str, path: Path) -> FileFacts | None:
         with path.open("rb") as stream:
-            head = stream.read(_HEAD)
-            return (
-                self._binary(name, stream) if scan.is_binary(head) else scan.scan_other(name, head)
-            )
+            head = stream.read(_LARGE if name.endswith(".py") else _HEAD)
+            if scan.is_binary(head):
+                return self._binary(name, stream)
+            return self._packed(name, stream, head) or scan.scan_other(name, head)
+
+    def _packed(self, name: str, stream: IO[bytes], head: bytes) -> FileFacts | None:
+        holds = unjudged.is_packed(head) and unjudged.in_archive(stream, head, self.budget.charge)
+        return scan.sign(name, unjudged.PACKED) if holds else None
 
     def _member(self, wheel: Wheel, name: str, spool: IO[bytes]) -> FileFacts | None:
         chunks = wheel.chunks(name)
         head = next(chunks, b"")
-        if not scan.is_binary(head):
+        if not scan.is_binary(head) and not unjudged.is_packed(head):
             for _ in chunks:  # to the end, where the checksum is verified
                 pass
-            return scan.scan_other(name, head[:_HEAD])
+            return scan.scan_other(name, head if name.endswith(".py") else head[:_HEAD])
         spool.seek(0)
         spool.write(head)
         spool.writelines(chunks)
         spool.truncate()
-        return self._binary(name, spool)
+        if scan.is_binary(head):
+            return self._binary(name, spool)
+        return self._packed(name, spool, head) or scan.scan_other(name, head[:_HEAD])
 
     def _binary(self, name: str, stream: IO[bytes]) -> FileFacts:
         facts = scan.scan_binary(name, file_window(stream), self)
@@ -72,9 +79,11 @@ class Reader(scan.Scope):
 def _each(sizes: dict[str, int], read: Callable[[str], FileFacts | None]) -> list[FileFacts]:
     """Large files go one to a thread, largest first. Small ones share a single task."""
 
+    ended = Event()
+
     def task(names: list[str]) -> list[FileFacts]:
         found = []
-        for name in names:
+        for name in itertools.takewhile(lambda _: not ended.is_set(), names):
             try:
                 found.append(read(name))
             except DamagedError as error:
@@ -87,5 +96,6 @@ def _each(sizes: dict[str, int], read: Callable[[str], FileFacts | None]) -> lis
     try:
         found = [facts for batch in pool.map(task, batches) for facts in batch]
     finally:
+        ended.set()
         pool.shutdown(cancel_futures=True)
     return sorted(found, key=lambda facts: facts.path)

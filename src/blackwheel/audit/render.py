@@ -16,31 +16,54 @@ _MEANING = {
     Verdict.FAILS: "will not run",
     Verdict.NO_GPU_CODE: "has no compiled GPU code to check",
 }
+_MEANING_IN_PART = {
+    Verdict.NATIVE: "needs no PTX JIT for its compiled kernels",
+    Verdict.JIT: "needs the driver to compile its PTX",
+    Verdict.NO_GPU_CODE: "has no GPU code that can be checked",
+}
 
 
 def _machine(report: Report) -> str:
     return f"{report.gpu}" + (f" with driver {report.driver}" if report.driver else "")
 
 
+def _caveat(wheels: Sequence[WheelReport], verdict: Verdict) -> str:
+    kinds = dict.fromkeys(kind for wheel in wheels for kind in wheel.not_judged)
+    return f". Not judged: {'; '.join(kinds)}" if kinds and verdict is not Verdict.FAILS else ""
+
+
 def headline(wheel: WheelReport, report: Report) -> str:
-    return f"{wheel.verdict}: {wheel.name} {_MEANING[wheel.verdict]} on {_machine(report)}"
+    meaning = _MEANING[wheel.verdict]
+    if wheel.not_judged:
+        meaning = _MEANING_IN_PART.get(wheel.verdict, meaning)
+    start = f"{wheel.verdict}: {wheel.name} {meaning} on {_machine(report)}"
+    return start + _caveat([wheel], wheel.verdict)
+
+
+def _column(report: Report, reports: Sequence[Report]) -> str:
+    several = len({each.driver for each in reports}) > 1
+    return f"{report.gpu}/{report.driver}" if several else str(report.gpu)
 
 
 def _overall(reports: Sequence[Report]) -> str:
+    whole = Report(reports[0].gpu, None, sum((report.wheels for report in reports), ()))
     if len(reports) > 1:
-        worst = Report(reports[0].gpu, None, sum((report.wheels for report in reports), ()))
-        each = ", ".join(f"{report.gpu} {report.verdict}" for report in reports)
-        return f"{worst.verdict}: {each}"
-    report = reports[0]
-    kinds = [wheel.verdict for wheel in report.wheels]
-    each = ", ".join(f"{kinds.count(kind)} {kind}" for kind in Verdict if kind in kinds)
-    return f"{report.verdict}: {each or 'nothing uses CUDA'} on {_machine(report)}"
+        each = ", ".join(f"{_column(report, reports)} {report.verdict}" for report in reports)
+    else:
+        kinds = [wheel.verdict for wheel in whole.wheels if wheel.counts]
+        each = ", ".join(f"{kinds.count(kind)} {kind}" for kind in Verdict if kind in kinds)
+        each = f"{each or 'nothing uses CUDA'} on {_machine(reports[0])}"
+    return f"{whole.verdict}: {each}{_caveat(whole.wheels, whole.verdict)}"
+
+
+def verdict_text(wheel: WheelReport) -> str:
+    return wheel.verdict.value + ("" if wheel.counts else " (NVIDIA's, not counted)")
 
 
 def _matrix(reports: Sequence[Report]) -> list[list[str]]:
-    rows = [["wheel", *(str(report.gpu) for report in reports)]]
+    rows = [["wheel", *(_column(report, reports) for report in reports)]]
     for wheels in zip(*(report.wheels for report in reports), strict=True):
-        rows.append([wheels[0].name, *(wheel.verdict.value for wheel in wheels)])
+        rows.append([wheels[0].name, *map(verdict_text, wheels)])
     return rows
 
 
@@ -76,7 +99,10 @@ def _notes(wheel: WheelReport) -> Iterator[str]:
         jit = wheel.units[Status.JIT] + wheel.units[Status.PTX_TOO_NEW]
         yield f"Oldest driver that would do: {wheel.oldest_driver}" + (", by JIT." if jit else ".")
     elif wheel.verdict is Verdict.FAILS:
-        yield "No driver upgrade mends this."
+        yield "No driver upgrade fixes this error."
+    searched = any(f.code == "newer-release" or f.remedy.startswith("pip") for f in wheel.findings)
+    if wheel.project and wheel.verdict in (Verdict.FAILS, Verdict.JIT) and not searched:
+        yield "A newer release may cover this GPU: `blackwheel audit --find-version` tries them."
     agreed = all(finding.code != "referee-disagrees" for finding in wheel.findings)
     if wheel.refereed_images is not None and agreed:
         yield f"cuobjdump lists the same {counted(wheel.refereed_images, 'image')}."
@@ -88,16 +114,15 @@ def _sections(reports: Sequence[Report]) -> Iterator[tuple[WheelReport, Report]]
         for wheel in report.wheels:
             many = len(reports) > 1 or len(report.wheels) > 1
             listing = any(group.kernels for group in wheel.groups)
-            if not many or listing or wheel.verdict in (Verdict.FAILS, Verdict.JIT):
+            is_short = wheel.counts and wheel.verdict in (Verdict.FAILS, Verdict.JIT)
+            if not many or listing or is_short:
                 yield wheel, report
 
 
 def _warnings_left_out(reports: Sequence[Report]) -> Iterator[tuple[str, str]]:
     shown = [wheel for wheel, _ in _sections(reports)]
-    for report in reports:
-        for wheel in report.wheels:
-            for finding in () if wheel in shown else wheel.findings:
-                yield finding.code, f"{wheel.name}: {finding.message}"
+    rest = (wheel for report in reports for wheel in report.wheels if wheel not in shown)
+    yield from dict.fromkeys((f.code, f"{w.name}: {f.message}") for w in rest for f in w.findings)
 
 
 def _is_single(reports: Sequence[Report]) -> bool:

@@ -53,6 +53,12 @@ class WheelReport:
     oldest_driver: int | None
     cuda: Pair | None
     refereed_images: int | None
+    not_judged: tuple[str, ...] = ()
+    project: str = ""
+    version: str = ""
+    processor: str | None = None
+    counts: bool = True
+    """False where its verdict is left out of the whole report's."""
 
     @property
     def units(self) -> Counter[Status]:
@@ -71,7 +77,7 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        present = {wheel.verdict for wheel in self.wheels}
+        present = {wheel.verdict for wheel in self.wheels if wheel.counts}
         worst_first = (Verdict.FAILS, Verdict.JIT, Verdict.NATIVE)
         return next((each for each in worst_first if each in present), Verdict.NO_GPU_CODE)
 
@@ -106,6 +112,8 @@ def report_json(report: Report) -> dict[str, Any]:
                 "oldest_driver": wheel.oldest_driver,
                 "cuda": wheel.cuda and dotted(wheel.cuda),
                 "refereed_images": wheel.refereed_images,
+                "not_judged": list(wheel.not_judged),
+                "counts": wheel.counts,
                 "libraries": [{"path": lib.name, "units": _counts(lib)} for lib in wheel.libraries],
                 "groups": [_group_json(group) for group in wheel.groups],
                 "findings": [asdict(finding) for finding in wheel.findings],
@@ -116,7 +124,7 @@ def report_json(report: Report) -> dict[str, Any]:
 
 
 def reports_json(reports: Sequence[Report]) -> dict[str, Any]:
-    """One report as it is; several, one for each GPU, under `reports`."""
+    """One report as it is; several, one for each GPU and driver, under `reports`."""
     if len(reports) == 1:
         return report_json(reports[0])
     return {"schema": SCHEMA, "reports": [report_json(report) for report in reports]}

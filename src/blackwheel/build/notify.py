@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from blackwheel.errors import BlackwheelError
-from blackwheel.system import process
+from blackwheel.system import interrupts, process
 from blackwheel.system.console import say
 
 _TIMEOUT = 120
@@ -26,6 +26,7 @@ def notifying(command: str | None) -> Iterator[dict[str, str]]:
         raise
     finally:
         if command:
+            interrupts.take_time()
             env = os.environ | {f"BLACKWHEEL_{name}": value for name, value in facts.items()}
             done = process.capture(["sh", "-c", command], env=env, timeout=_TIMEOUT)
             if done.returncode:

@@ -209,7 +209,7 @@ def plan_package(
         worker_jobs=request.jobs,
     )
     own_policy = package.policy and config.load(recipes.locate(path, package.policy), Policy)
-    policy, ptxas = own_policy or policy_for(package.name), programs.versions("ptxas")
+    policy, ptxas = (own_policy or policy_for(package.name)).strict(), programs.versions("ptxas")
     retargets = request.retarget and package.gpu_code
     return PackagePlan(
         package=package,

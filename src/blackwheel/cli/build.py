@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from blackwheel.cli import options
-from blackwheel.cuda.driver import parse_driver
 from blackwheel.system.console import printable
 
 
@@ -110,7 +109,7 @@ def build(
             arch=arch,
             recipe=recipe,
             platform=platform,
-            driver=None if driver is None else parse_driver(driver),
+            driver=options.oldest(options.drivers(driver)),
             only=only or (),
             modules=modules,
             models=model or (),

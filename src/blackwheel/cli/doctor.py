@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from blackwheel.cli import options
-from blackwheel.cuda.arch import parse_gpu
+from blackwheel.cuda.arch import Arch
+from blackwheel.cuda.driver import Driver
 from blackwheel.system.console import printable
 from blackwheel.system.table import table
 
@@ -32,55 +33,70 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check this machine and what is installed, or explain a log. Changes nothing."""
-    if not (_log(log, gpu, python, as_json) if log else _host(gpu, driver, python, index, as_json)):
+    gpus, drivers = options.machines(gpu, driver, assume=not log)
+    if log:
+        is_good = _log(log, gpus[0] if gpus else None, options.oldest(drivers), python, as_json)
+    else:
+        is_good = _host(gpus, drivers, python, index, as_json)
+    if not is_good:
         raise typer.Exit(1)
 
 
 def _host(
-    gpu: list[str] | None,
-    driver: str | None,
-    python: Path | None,
-    index: Path | None,
-    as_json: bool,
+    gpus: list[Arch], drivers: list[Driver], python: Path | None, index: Path | None, as_json: bool
 ) -> bool:
+    from blackwheel.audit.render import verdict_text
     from blackwheel.audit.report import reports_json
     from blackwheel.doctor import host
 
-    found = host.examine(python, *options.machine(gpu, driver), index)
+    found = host.examine(python, gpus, drivers, index)
+    wrong = [fact for fact in found.facts if fact.problem]
     if as_json:
-        fields = {"facts": found.facts, "problem": found.problem or None, "next": found.next}
+        fields = {
+            "facts": {fact.name: fact.value for fact in found.facts},
+            "problem": found.problem or None,
+            "next": found.next,
+            "wrong_facts": {f.name: {"problem": f.problem, "next": f.next} for f in wrong},
+        }
         print(json.dumps({"schema": 1, **fields, "audit": reports_json(found.reports)}, indent=2))
     else:
-        verdicts = [[w.name, f"{w.verdict} on {r.gpu}"] for r in found.reports for w in r.wheels]
+        verdicts = [
+            [wheel.name, f"{verdict_text(wheel)} on {report.gpu}"]
+            for report in found.reports
+            for wheel in report.wheels
+        ]
         blocks = [
             textwrap.fill(
                 found.problem or "Nothing is wrong that can be seen without running.", 100
             ),
-            table(list(found.facts.items())),
+            table([["WRONG" if f.problem else "ok", f.name, f.value] for f in found.facts]),
             table(verdicts),
+            *(f"Also: {f.problem}\n  {f.next}" for f in wrong if f.problem != found.problem),
             f"Next: {found.next}",
         ]
         print(printable("\n\n".join(filter(None, blocks))))
     return not found.problem
 
 
-def _log(log: Path, gpu: list[str] | None, python: Path | None, as_json: bool) -> bool:
-    from blackwheel.doctor import host, logs
-    from blackwheel.packages import engine
-    from blackwheel.system.gpus import local_gpus
+def _log(
+    log: Path, gpu: Arch | None, driver: Driver | None, python: Path | None, as_json: bool
+) -> bool:
+    from blackwheel.doctor import logs
+    from blackwheel.doctor.environment import Environment
 
-    named = gpu or [each.capability for each in local_gpus()]
-    version = host.Environment(python).versions.get(engine.PROJECT, "").partition("+")[0]
+    environment = Environment(python)
+    root = str(environment.root) if python else ""
+    machine = logs.Machine(gpu, driver, root, environment.versions)
     with open(sys.stdin.fileno() if str(log) == "-" else log, "rb") as stream:  # noqa: PTH123
-        found = logs.explain(stream, parse_gpu(named[0]) if named else None, version)
+        found = logs.explain(stream, machine)
     if as_json:
-        print(json.dumps({"schema": 1, "diagnoses": [asdict(each) for each in found]}, indent=2))
-        return bool(found)
+        print(json.dumps({"schema": 1, **asdict(found)}, indent=2))
+        return bool(found.diagnoses)
     blocks = [
         f"[{each.code}] {each.cause}\n  line {each.line}: {each.evidence}\nNext: {each.next}\n"
         + each.advice
-        for each in found
+        for each in filter(None, (*found.diagnoses, found.unknown))
     ]
     nothing = "Nothing in this log is a fault that Blackwheel knows.\nNext: blackwheel doctor"
     print(printable("\n\n".join(block.strip() for block in blocks) or nothing))
-    return bool(found)
+    return bool(found.diagnoses)

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import gc
 import os
-import signal
 import sys
 import time
 import traceback
@@ -16,10 +15,9 @@ import typer
 from blackwheel import __version__
 from blackwheel.cli import audit, build, doctor, index, models, retarget, smoke, state
 from blackwheel.errors import BlackwheelError, InputError
+from blackwheel.system import interrupts
 from blackwheel.system.console import printable
 from blackwheel.system.home import home
-
-INTERRUPTED = 130
 
 # Commands import what they need when they run, so that an audit does not pay for a build.
 app = typer.Typer(
@@ -86,13 +84,11 @@ def _explain(error: Exception) -> BlackwheelError:
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports and audits make many objects, and few cycles
     sys.setswitchinterval(1e-4)  # a thread that inflates needs the GIL briefly, and often
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(number, signal.default_int_handler)
+    interrupts.install()
     try:
         app(prog_name="blackwheel")
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        sys.exit(interrupts.STATUS)
     except BrokenPipeError:
         os._exit(1)
     except Exception as error:

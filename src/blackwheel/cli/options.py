@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from blackwheel.cuda.arch import Arch, parse_gpu
-from blackwheel.cuda.driver import Driver, parse_driver
+from blackwheel.cuda.arch import DRIVER_CELL, Arch, parse_gpu, parse_gpus
+from blackwheel.cuda.driver import Driver, parse_drivers
 from blackwheel.errors import InputError
 from blackwheel.system.console import say
 
@@ -23,7 +23,8 @@ Gpus = Annotated[
     ),
 ]
 DriverText = Annotated[
-    str | None, typer.Option("--driver", metavar="VERSION", help="570, 570.211.01 or r570.")
+    list[str] | None,
+    typer.Option("--driver", metavar="VERSION", help="570, 570.211.01 or r570. May repeat."),
 ]
 Platform = Annotated[
     str | None,
@@ -83,16 +84,33 @@ def gib(value: float | None) -> int | None:
     return None if value is None else int(min(value, 1 << 20) * 2**30)
 
 
-def machine(gpus: list[str] | None, driver: str | None) -> tuple[list[Arch], Driver | None]:
-    """The GPUs and the driver to judge for. The local driver goes only with the local GPUs."""
-    chosen = [parse_gpu(part) for text in gpus or () for part in text.replace(";", ",").split(",")]
+def drivers(texts: list[str] | None) -> list[Driver]:
+    return list(dict.fromkeys(each for text in texts or () for each in parse_drivers(text)))
+
+
+def oldest(found: list[Driver]) -> Driver | None:
+    """What works with it works with the others."""
+    return min(found, key=lambda driver: driver.branch, default=None)
+
+
+def machines(
+    gpus: list[str] | None, given: list[str] | None, *, assume: bool = True
+) -> tuple[list[Arch], list[Driver]]:
+    """The GPUs and the drivers to judge for. The local driver goes only with the local GPUs."""
+    chosen = [gpu for text in gpus or () for gpu in parse_gpus(text)]
+    given = given or DRIVER_CELL.findall(" ".join(gpus or ()))
     if not chosen:
         from blackwheel.system.gpus import local_gpus
 
         local = local_gpus()
-        chosen = [parse_gpu(gpu.capability) for gpu in local] or [DEFAULT_GPU]
-        if local:
-            driver = driver or local[0].driver
-        else:
-            say(f"no GPU was found here and --gpu was not given: assuming {DEFAULT_GPU}")
-    return list(dict.fromkeys(chosen)), None if driver is None else parse_driver(driver)
+        chosen = [parse_gpu(gpu.capability) for gpu in local]
+        given = given or [gpu.driver for gpu in local]
+    if not chosen and assume:
+        say(f"no GPU was found here and --gpu was not given: assuming {DEFAULT_GPU}")
+        chosen = [DEFAULT_GPU]
+    return list(dict.fromkeys(chosen)), drivers(given)
+
+
+def machine(gpus: list[str] | None, given: list[str] | None) -> tuple[list[Arch], Driver | None]:
+    chosen, found = machines(gpus, given)
+    return chosen, oldest(found)

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from blackwheel.cli import options
-from blackwheel.cuda.driver import parse_driver
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
 from blackwheel.system.console import printable, size_text
@@ -52,7 +51,7 @@ def new(
         what=what,
         arch=arch,
         platform=platform,
-        driver=None if driver is None else parse_driver(driver),
+        driver=options.oldest(options.drivers(driver)),
         python=python,
         torch=torch,
         cuda=cuda,

@@ -69,14 +69,21 @@ class Driver:
 
 
 def parse_driver(text: str) -> Driver:
-    """Read `570`, `570.211.01` or `r570`."""
-    match = re.fullmatch(r"[rv]?(([3-9]\d\d)(\.\d+){0,2})", text.strip().lower(), re.ASCII)
+    """Read `570`, `570.211.01`, `r570`, `Driver Version: 570.86` or `nvidia-driver-580-open`."""
+    before, after = r"(?:(?:nvidia-)?driver(?: version)?[-: ]*|[rv])?", r"(?:-(?:open|server))*"
+    pattern = rf"{before}(([3-9]\d\d)(\.\d+){{0,2}}){after}"
+    match = re.fullmatch(pattern, text.strip().lower(), re.ASCII)
     if not match:
         raise InputError(
             f"{text!r} is not a driver version.",
             "Give what nvidia-smi shows as Driver Version, such as 570 or 570.211.01.",
         )
     return Driver(int(match[2]), match[1])
+
+
+def parse_drivers(text: str) -> list[Driver]:
+    cells = re.split(r"[,;\n]|(?<=\d)\s+(?=\d)", text.replace("driver_version", ""))
+    return [parse_driver(cell) for cell in list(filter(str.strip, cells)) or [text]]
 
 
 def dotted(pair: Pair) -> str:

@@ -1,5 +1,6 @@
 """Finds files on the user's package index."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,10 +19,10 @@ from blackwheel.system import files
 from blackwheel.system.console import say
 
 
-def project_files(name: str) -> list[DistributionPackage]:
+def project_files(name: str, more_indexes: Sequence[str] = ()) -> list[DistributionPackage]:
     """A project's files on the main index and on the extra ones."""
     network = settings.read()
-    indexes = (network.index, *network.extra_indexes)
+    indexes = (network.index, *network.extra_indexes, *more_indexes)
     return [file for index in indexes for file in _page(index, canonicalize_name(name))]
 
 

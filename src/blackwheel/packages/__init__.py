@@ -13,15 +13,12 @@ SERVING_STACK = (engine.PROJECT, kernel_library.PROJECT, kernel_library.CACHE_PR
 ARCH_VARIABLES = {"TORCH_CUDA_ARCH_LIST": ";", **kernel_library.ARCH_VARIABLES}
 # The packages that a wheel's libraries expect to have been imported before they load.
 RUNTIMES = ("torch", "tvm_ffi")
-POLICIES = {
-    engine.PROJECT: Path(engine.__file__).with_name("policy.toml"),
-    kernel_library.CACHE_PROJECT: Path(kernel_library.__file__).with_name("policy.toml"),
-}
 LOG_RULES = sorted(Path(__file__).parent.glob("*/log_rules.toml"))
 
 
 def data_file(project: str, name: str) -> Path | None:
     """A file in the folder of a project, whose name is given in its normal form."""
-    folder = {kernel_library.PROJECT: kernel_library.MODULE}.get(project, project)
+    shared = kernel_library.CACHE_PROJECT if name == "policy.toml" else kernel_library.PROJECT
+    folder = kernel_library.MODULE if project == shared else project
     path = Path(__file__).parent / folder.replace("-", "_") / name
     return path if re.fullmatch(r"[a-z0-9-]+", project) and path.is_file() else None

@@ -41,6 +41,9 @@ def retarget(
             f"{what} is an environment, and installed files are never changed.",
             "Retarget the package as NAME==VERSION, and install the wheel that comes out.",
         )
+    subjects = [each for each in subjects if each.archive] or subjects
+    if unread := next((each for each in subjects if each.unread), None):
+        raise InputError(f"{unread.name}: {unread.unread}", f"blackwheel build {unread.source}")
     if wheels_only and not all(subject.archive for subject in subjects):
         raise InputError("Only wheels can be published.", "Leave out --index.")
     if len({subject.name for subject in subjects}) < len(subjects):

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag
@@ -10,10 +9,11 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 from pypi_simple import DistributionPackage
 
-from blackwheel.errors import InputError
+from blackwheel.errors import InputError, NoWheelError
 from blackwheel.net import pypi
 
 SDIST = None
+Files = list[DistributionPackage]
 
 
 def _fit(tag: Tag, processor: str) -> int:
@@ -38,7 +38,7 @@ def _rank(filename: str, processor: str | None) -> tuple[Version, int, tuple[obj
 
 
 def candidates(
-    requirement: Requirement, processor: str | None
+    requirement: Requirement, processor: str | None, files: Files | None = None
 ) -> Iterator[tuple[Version, DistributionPackage]]:
     """The best file of each version, best first. Only an exact pin takes a yanked one."""
     pinned = any(
@@ -46,7 +46,7 @@ def candidates(
     )
     ranked = [
         ((not file.is_yanked, *rank), file)
-        for file in pypi.project_files(requirement.name)
+        for file in (pypi.project_files(requirement.name) if files is None else files)
         if (pinned or not file.is_yanked) and (rank := _rank(file.filename, processor))
     ]
     allowed = set(requirement.specifier.filter({rank[1] for rank, _ in ranked}))
@@ -56,22 +56,22 @@ def candidates(
             yield version, file
 
 
-def find(requirement: Requirement, processor: str | None) -> DistributionPackage | None:
+def find(
+    requirement: Requirement, processor: str | None, files: Files | None = None
+) -> DistributionPackage | None:
     """A wheel for the processor, or with `SDIST` the source."""
-    return next((file for _, file in candidates(requirement, processor)), None)
+    return next((file for _, file in candidates(requirement, processor, files)), None)
 
 
-def fetch_wheel(requirement: Requirement, processor: str) -> Path:
-    if file := find(requirement, processor):
-        return pypi.fetch_file(file)
-    if not pypi.project_files(requirement.name):
-        raise InputError(
+def no_wheel(requirement: Requirement, processor: str, files: Files) -> InputError:
+    if not files:
+        return InputError(
             f"There is no file named {requirement.name}, and the index has no such package.",
             "Check the spelling, and your index settings.",
         )
-    versions = sorted(each for each, _ in candidates(Requirement(requirement.name), processor))
-    newest = ", ".join(map(str, versions[-5:]))
-    raise InputError(
+    others = candidates(Requirement(requirement.name), processor, files)
+    newest = ", ".join(map(str, sorted(version for version, _ in others)[-5:]))
+    return NoWheelError(
         f"The index has no Linux {processor} wheel for {requirement}.",
         f"The newest versions with one: {newest}." if newest else "Try another --platform.",
     )

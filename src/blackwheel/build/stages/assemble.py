@@ -53,14 +53,18 @@ class Assemble(Stage):
             if launched:
                 record.launcher = launched
             gpus = self.target.gpus
-            record.compiled = tuple(f.path for f in Reader(gpus).wheel(wheel) if not f.loose_ptx)
+            record.compiled = tuple(f.path for f in Reader(gpus).wheel(wheel) if f.is_binary)
             binaries = {name: Copied(wheel, name) for name in record.compiled}
             changes: dict[str, Content] = {}
             if self.upstream:
                 theirs = stack.enter_context(self.upstream.open())
                 names, facts = self.upstream.taken(theirs, gpus)
                 changes = {n: Copied(theirs, n) for n in names if n not in wheel.members}
-                binaries |= {f.path: Copied(theirs, f.path) for f in facts if f.path in changes}
+                binaries |= {
+                    f.path: Copied(theirs, f.path)
+                    for f in facts
+                    if f.is_binary and f.path in changes
+                }
                 record.upstream = UpstreamParts(
                     name=theirs.path.name,
                     sha256=self.upstream.file.sha256,

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blackwheel.audit import judge
-from blackwheel.audit.inputs import Subject
 from blackwheel.audit.policy import Policy
 from blackwheel.audit.read import Reader
 from blackwheel.audit.report import Finding
 from blackwheel.audit.scan import FileFacts, UnitFacts
+from blackwheel.audit.subject import Subject
 from blackwheel.build import graph, images, variables
 from blackwheel.build.backend import Backend
 from blackwheel.build.graph import Graph

@@ -6,8 +6,11 @@ from pathlib import Path
 PROJECT, MODULE, TITLE = "vllm", "vllm", "vLLM"
 # Newest first.
 RECIPES = ("vllm-0.35", "vllm-0.18")
+# What those build, by the oldest driver. From `_OLDEST_BUILT` on, any release builds.
+_BUILT = {580: "0.35.0", 0: "0.18.0"}
+_OLDEST_BUILT = (0, 29)
 SERVE = ("vllm", "serve")
-VERSION_IN_LOG = re.compile(rb"LLM engine \(v(\d[\w.]*)")
+VERSION_IN_LOG = re.compile(rb"(?:LLM engine \(v|vLLM API server version )(\d[\w.]*)")
 PROGRAMS = Path(__file__).with_name("inside")
 # The user's variables that can change which kernels vLLM chooses.
 SETTINGS = ("VLLM_", "FLASHINFER_")
@@ -32,3 +35,14 @@ NO_SYSTEM_CUDA = {
 # How to avoid each compiler that runs nvcc and whose work cannot be done ahead of time.
 NVCC_USERS = {"DeepGEMM": "Set VLLM_USE_DEEP_GEMM=0, and vLLM takes a kernel that is compiled."}
 CACHES = ("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TRITON_CACHE_DIR")
+
+
+def build_command(version: str, flags: str, driver: int | None) -> str:
+    """Builds this version if that can be done, and else says which it builds."""
+    built = next(each for oldest, each in _BUILT.items() if (driver or 999) >= oldest)
+    release = re.fullmatch(r"(\d+)\.(\d+)\.\d+(\.post\d+)?", version := version.partition("+")[0])
+    if not release or version == built:
+        return f"blackwheel build {flags}"
+    if (int(release[1]), int(release[2])) >= _OLDEST_BUILT and built == _BUILT[580]:
+        return f"blackwheel build {PROJECT}=={version} {flags}"
+    return f"blackwheel build {flags}  # builds {TITLE} {built} in the place of {version}"

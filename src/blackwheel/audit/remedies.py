@@ -1,0 +1,65 @@
+"""The commands that mend one package, on one platform and driver."""
+
+import shlex
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from blackwheel.audit.policy import Policy, Release
+from blackwheel.audit.subject import Subject
+from blackwheel.cuda.arch import Arch
+from blackwheel.cuda.driver import Driver
+from blackwheel.packages import SERVING_STACK, engine
+
+
+def install(project: str, version: str) -> str:
+    return f"pip install {shlex.quote(f'{project}=={version}')}"
+
+
+@dataclass(frozen=True)
+class Remedies:
+    subject: Subject
+    policy: Policy
+    gpu: Arch
+    driver: Driver | None
+    processor: str | None
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.subject.project)
+
+    @property
+    def release(self) -> Release | None:
+        """A newer one that is known to cover the GPU."""
+        return self.policy.release_after(self.subject.version, self.gpu, self.processor)
+
+    @property
+    def retarget(self) -> str | None:
+        if not self.subject.what:
+            return None
+        is_fetched = self.subject.what.startswith(f"{self.subject.project}==")
+        platform = self.subject.platform or (self.processor == "aarch64" and self.processor)
+        flags = f" --platform {platform}" if is_fetched and platform else ""
+        what = shlex.quote(self.subject.what)
+        return f"blackwheel retarget {what} --gpu {self.gpu}{flags} --out retargeted"
+
+    @property
+    def build(self) -> str:
+        """A newer release comes first, since it takes no compiler."""
+        subject, branch = self.subject, self.driver.branch if self.driver else None
+        if self.release:
+            return install(self.project, self.release.oldest)
+        flags = self.gpu.build_flags(self.processor) + (f" --driver {branch}" if branch else "")
+        if self.policy.buildable and self.project in ("", *SERVING_STACK):
+            version = subject.version if self.project == engine.PROJECT else ""
+            return engine.build_command(version, flags, branch)
+        if self.policy.buildable:
+            return f"blackwheel build {flags}"
+        flags += f" --python {shlex.quote(subject.environment)}" if subject.environment else ""
+        if subject.source:
+            return f"blackwheel build {shlex.quote(subject.source)} {flags}"
+        name = self.project or "NAME"
+        return f"With the git URL of its source: blackwheel build '{name} @ git+URL' {flags}"
+
+    def for_ptx(self, *, can_retarget: bool) -> str:
+        return (can_retarget and not self.release and self.retarget) or self.build

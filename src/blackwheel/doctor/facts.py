@@ -1,0 +1,164 @@
+"""Each fact that `doctor` prints, with what is wrong about it."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from blackwheel.audit import remedies
+from blackwheel.audit.policy import policy_for
+from blackwheel.cuda.arch import Arch, parse_arch
+from blackwheel.cuda.driver import Driver, dotted, driver_for_cuda, first_release
+from blackwheel.doctor.environment import Environment
+from blackwheel.packages import engine, kernel_library
+from blackwheel.system import gpus as local
+from blackwheel.system import machine, process
+from blackwheel.system.console import size_text
+from blackwheel.system.home import home
+
+_ABSENT = "not installed"
+_LEAST_FREE = 1 << 30
+_TOOLKIT_PARTS = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt")
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    value: str
+    problem: str = ""
+    next: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    environment: Environment
+    gpus: Sequence[Arch]
+    driver: Driver | None
+
+    def __iter__(self) -> Iterator[Fact]:
+        here = ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in local.local_gpus())
+        yield from (Fact("GPU here", here or "none"), self._driver())
+        yield Fact("environment", str(self.environment.root))
+        yield from self._installed()
+        yield from (self._torch(), self._nvcc(), self._triton(), *self._room())
+
+    @property
+    def _build(self) -> str:
+        flags = "--arch " + shlex.quote(";".join(gpu.best_target for gpu in self.gpus))
+        flags += " --platform aarch64" * any(gpu.processor for gpu in self.gpus)
+        branch = self.driver.branch if self.driver else None
+        flags += f" --driver {branch}" if branch else ""
+        return engine.build_command(self.environment.release(engine.PROJECT) or "", flags, branch)
+
+    def _driver(self) -> Fact:
+        value = f"{', '.join(map(str, self.gpus))}, driver {self.driver or 'unknown'}"
+        cuda = self.environment.torch_cuda
+        needed = max(first_release(gpu).driver for gpu in self.gpus)
+        needed = max(needed, (cuda and driver_for_cuda(cuda[0])) or 0)
+        if self.driver and self.driver.branch < needed:
+            problem = f"This GPU and torch need driver {needed}, and the driver is {self.driver}."
+            return Fact("judged for", value, problem, f"Install driver {needed} or newer.")
+        return Fact("judged for", value)
+
+    def _installed(self) -> Iterator[Fact]:
+        versions, release = self.environment.versions, self.environment.release
+        for name in (engine.PROJECT, kernel_library.PROJECT, "torch"):
+            yield Fact(name, versions.get(name, _ABSENT))
+        library = release(kernel_library.PROJECT)
+        for name in (kernel_library.CACHE_PROJECT, kernel_library.CUBIN_PROJECT):
+            if not library or release(name) in (None, library):
+                yield Fact(name, versions.get(name, _ABSENT))
+                continue
+            problem = (
+                f"{name} {versions[name]} does not belong to {kernel_library.TITLE} {library}."
+            )
+            is_cache = name == kernel_library.CACHE_PROJECT
+            remedy = self._build if is_cache else remedies.install(name, library)
+            yield Fact(name, versions[name], problem, remedy)
+
+    def _torch(self) -> Fact:
+        cuda, version = self.environment.torch_cuda, self.environment.release("torch")
+        fact = Fact("torch's CUDA", dotted(cuda) if cuda else "none")
+        if not version or cuda:
+            return fact
+        newer = policy_for("torch").release_after(
+            version, self.gpus[0], machine.processor() if not self.gpus[0].processor else None
+        )
+        command = remedies.install("torch", newer.oldest if newer else version)
+        problem = f"torch {self.environment.versions['torch']} has no CUDA: it is a CPU build."
+        return Fact(fact.name, fact.value, problem, f"{command} --force-reinstall")
+
+    def _nvcc(self) -> Fact:
+        """It matters only where modules are compiled at run time."""
+        given = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+        folders = f"{given}/bin" if given else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
+        if (program := shutil.which("nvcc", path=folders)) is None:
+            return Fact("nvcc", "none (Blackwheel needs none)")
+        said = process.capture([program, "--version"], timeout=30).stdout
+        found = re.search(r"(?:V|release )((\d+)\.(\d+)[\d.]*)$", said, re.MULTILINE)
+        fact = Fact("nvcc", f"{found[1] if found else 'does not answer'} ({program})")
+        library, title = self.environment.release(kernel_library.PROJECT), kernel_library.TITLE
+        if not (found and library) or kernel_library.CACHE_PROJECT in self.environment.versions:
+            return fact
+        for gpu in self.gpus:
+            own = kernel_library.oldest_nvcc(Version(library).release, gpu.major)
+            needed = max(first_release(gpu).cuda, own)
+            if (int(found[2]), int(found[3])) < needed:
+                problem = (
+                    f"{title} {library} has no jit cache, and needs nvcc {dotted(needed)} or newer "
+                    f"for {gpu}. This one is {found[1]}."
+                )
+                remedy = f"Install CUDA {dotted(needed)} or newer, and name it in CUDA_HOME."
+                return Fact(fact.name, fact.value, problem, remedy)
+        runtime = self.environment.release("nvidia-cuda-runtime") or ""
+        minor = ".".join(runtime.split(".")[:2])
+        parts = {name: self.environment.release(name) for name in _TOOLKIT_PARTS}
+        odd = [name for name, each in parts.items() if each and not each.startswith(f"{minor}.")]
+        if (
+            runtime
+            and odd
+            and any(site in Path(program).resolve().parents for site in self.environment.sites)
+        ):
+            problem = f"pip's CUDA runtime is {runtime}, and its {odd[0]} is {parts[odd[0]]}."
+            pins = (f"{name}=={minor}.*" for name in odd)
+            return Fact(fact.name, fact.value, problem, shlex.join(["pip", "install", *pins]))
+        return fact
+
+    def _triton(self) -> Fact:
+        """Newer Tritons bring a second ptxas for Blackwell, with a variable of its own."""
+        paths = self.environment.files("triton/backends/nvidia/bin/ptxas*")
+        bundled, values, problem, remedy = {path.name: path for path in paths}, [], "", ""
+        for gpu in self.gpus if bundled else ():
+            name = (
+                "ptxas-blackwell" if gpu.major >= 10 and "ptxas-blackwell" in bundled else "ptxas"
+            )
+            variable = f"TRITON_{name.upper().replace('-', '_')}_PATH"
+            program = os.environ.get(variable) or bundled.get(name, "")
+            runs = os.access(program, os.X_OK)
+            listing = process.capture([program, "--help"], timeout=30).stdout if runs else ""
+            knows = f"'{parse_arch(gpu.best_target)}'" in listing
+            values.append(f"{'knows' if knows else 'does not know'} {gpu}")
+            if not knows:
+                cuda = dotted(first_release(gpu).cuda)
+                problem = (
+                    f"Triton's ptxas does not know {gpu}. It needs one from CUDA {cuda} or newer."
+                )
+                remedy = f"export {variable}=/usr/local/cuda/bin/ptxas"
+        return Fact("Triton's ptxas", ", ".join(values) or _ABSENT, problem, remedy)
+
+    def _room(self) -> Iterator[Fact]:
+        memory = machine.free_memory()
+        value, problem = (
+            f"{size_text(memory)}, for {machine.cores()} cores",
+            "Memory is nearly full.",
+        )
+        yield Fact("free memory", value, problem * (memory < _LEAST_FREE), "Free some memory.")
+        disk = next(folder for folder in (home(), *home().parents) if folder.exists())
+        free = shutil.disk_usage(disk).free
+        problem = f"The disk of {disk} is nearly full." * (free < _LEAST_FREE)
+        yield Fact("free disk", f"{size_text(free)} at {disk}", problem, "blackwheel clean")
