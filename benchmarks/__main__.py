@@ -5,10 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import audit, build, retarget, serve
+from benchmarks import audit, build, image, retarget, serve
 
 QUICK = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
-BENCHMARKS = QUICK | {"rebuild": build.rebuild, "memory": build.memory}  # only when named
+# The others run only when named.
+BENCHMARKS = QUICK | {"rebuild": build.rebuild, "memory": build.memory, "image": image.run}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=" or ".join(BENCHMARKS))

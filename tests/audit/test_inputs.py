@@ -112,6 +112,7 @@ def _wiped(data):
 DAMAGE = {
     "cut": lambda data: data[: len(data) // 2],
     "empty": lambda data: b"",
+    "Git LFS pointer": lambda data: b"version https://git-lfs.github.com/spec/v1\nsize 9\n",
     "web page": lambda data: b"<!DOCTYPE html><h1>502</h1>",
     "no ELF magic": lambda data: b"\0" + data[1:],
     "no section table": lambda data: _poke(data, 40, "<Q", 0),

@@ -74,3 +74,42 @@ def test_vllm_groups_and_its_family_units():
     with Wheel(path) as wheel:
         (facts,) = Reader([gpu]).wheel(wheel, ["vllm/_C_stable_libtorch.abi3.so"])
     assert [str(loader.choose(unit.images, gpu)) for unit in facts.units].count("sm_120f") == 18
+
+
+# As users report the outcome: the wheel, the machine, the verdict, and a finding with its remedy.
+REPORTED = [
+    ("sgl-kernel 0.1.9 x86_64", "5090 570", "fails", "left-behind", "build sgl-kernel==0.1.9"),
+    ("xformers 0.0.30 x86_64", "5090 570", "fails", "known-fault", "install xformers==0.0.33"),
+    ("bitsandbytes 0.45.3 x86_64", "5090 570", "native", "not-judged", ""),
+    ("bitsandbytes 0.45.2 x86_64", "5090 570", "fails", "no-library-for-cuda", "==0.45.3"),
+    ("vllm 0.9.2 x86_64", "5070Ti 575", "jit", "feature-missing", "--driver 575"),
+    ("vllm 0.23.0 x86_64", "5090 580", "jit", "needs-jit", "retarget"),
+    ("torch 2.6.0 x86_64", "5090 570", "fails", "nothing-loads", "pip install torch==2.8.0"),
+    ("cupy-cuda12x 13.4.1 x86_64", "5080 580", "native", "not-judged", ""),
+    ("tensorflow 2.20.0 x86_64", "5080 580", "jit", "not-judged", ""),
+    (
+        *("vllm 0.15.1 aarch64", "GB10 580", "fails", "near-miss"),
+        "--platform aarch64 --driver 580  # builds vLLM 0.35.0 in the place of 0.15.1",
+    ),
+]
+
+
+@pytest.mark.parametrize(("key", "machine", "verdict", "code", "remedy"), REPORTED)
+def test_reported_outcome(key, machine, verdict, code, remedy):
+    gpu, driver = machine.split()
+    wheel = audit_one(real(key), "--gpu", gpu, "--driver", driver)
+    assert wheel["verdict"] == verdict
+    assert remedy in {each["code"]: each["remedy"] for each in wheel["findings"]}[code]
+
+
+def test_our_own_builds_need_the_optional_groups_too():
+    from blackwheel.audit import judge
+    from blackwheel.audit.inputs import file_subject
+    from blackwheel.build.plan import make_plan
+    from blackwheel.build.request import Request
+
+    gate = make_plan(Request()).packages[0].audit
+    (report,) = judge.audit(
+        [file_subject(real("vllm 0.9.2 x86_64"))], gate.gpus, policy=gate.policy
+    )
+    assert {each.code for each in report.wheels[0].errors} == {"group-absent", "group-missing"}

@@ -1,7 +1,7 @@
 import pytest
 
-from blackwheel.cuda.arch import Arch, parse_arch_list, parse_gpu
-from blackwheel.cuda.driver import parse_driver
+from blackwheel.cuda.arch import Arch, parse_arch_list, parse_gpu, parse_gpus
+from blackwheel.cuda.driver import parse_driver, parse_drivers
 from blackwheel.errors import InputError
 
 GPUS = {
@@ -20,6 +20,40 @@ GPUS = {
 @pytest.mark.parametrize(("number", "text"), [(n, t) for n, texts in GPUS.items() for t in texts])
 def test_gpu(number, text):
     assert parse_gpu(text) == Arch.from_number(number)
+
+
+@pytest.mark.parametrize(
+    "text", ["NVIDIA RTX 6000D", "RTX 6000 Pro", "RTX 6000 Blackwell", "5090", "12.0+PTX"]
+)
+def test_more_names_of_sm_120(text):
+    assert parse_gpus(text) == [Arch(12, 0)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NVIDIA GeForce RTX 5090\nNVIDIA H100 80GB HBM3\n",
+        "NVIDIA GeForce RTX 5090 NVIDIA H100 PCIe",
+        "compute_cap\r\n12.0\r\n9.0\r\n",
+        "12.0 9.0+PTX",
+        "RTX 5090; h100",
+        "name, compute_cap, driver_version\nNVIDIA New, 12.0, 580.95\nNVIDIA H20, 9.0, 580.95",
+        "0, NVIDIA RTX PRO 4500 Blackwell, 32623 MiB\n1, NVIDIA H200, 143771 MiB",
+        "GPU 0: NVIDIA GeForce RTX 5080 (UUID: GPU-a100-b200)\nGPU 1: NVIDIA H100 (UUID: GPU-1)",
+    ],
+)
+def test_no_gpu_of_a_list_is_dropped(text):
+    assert parse_gpus(text) == [Arch(12, 0), Arch(9, 0)]
+
+
+def test_an_unknown_gpu_in_a_list_is_refused():
+    with pytest.raises(InputError, match="Banana"):
+        parse_gpus("NVIDIA GeForce RTX 5090\nNVIDIA Banana")
+
+
+def test_a_list_of_drivers():
+    found = parse_drivers("driver_version\n570.86\n580-open, nvidia-driver-575-server 590")
+    assert [each.branch for each in found] == [570, 580, 575, 590]
 
 
 def test_the_two_rtx_6000s_are_told_apart():

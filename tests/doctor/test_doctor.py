@@ -16,13 +16,13 @@ LOGS = {
         "Environment=VLLM_DISABLED_KERNELS=MarlinLinearKernel",
     ),
     "jit-disabled": ("CUDA error: PTX JIT compilation was disabled", "blackwheel retarget"),
-    "no-kernel-image": ("CUDA error: no kernel image is available for execution", "--arch 12.0a"),
+    "no-kernel-image": ("/vllm/_C.so: no kernel image is available for execution", "--arch 12.0a"),
     "no-nvfp4": ("NotImplementedError: No compiled nvfp4 quantization kernel", "--arch 12.0a"),
     "sm120a-on-gb10": (
         "  torch.ops._C.cutlass_scaled_mm(out, a, b)\nRuntimeError: Error Internal",
         "--arch 12.1a",
     ),
-    "sm120-only": ("This kernel only supports sm120.", "blackwheel audit"),
+    "sm120-only": ("This kernel only supports sm120.", "--arch 12.1a"),
     "mamba2-illegal-instruction": (
         'File "layers/mamba/mamba_mixer2.py"\nTriton Error [CUDA]: an illegal instruction was encountered',  # noqa: E501
         "--mamba-cache-mode align",
@@ -61,7 +61,7 @@ FORMS = {
 
 
 def explain(data, gpu=None):
-    return logs.explain(io.BufferedReader(io.BytesIO(data)), gpu, None)
+    return logs.explain(io.BufferedReader(io.BytesIO(data)), logs.Machine(gpu)).diagnoses
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -76,7 +76,8 @@ def test_each_rule(code, form):
 def test_a_fault_across_two_chunks_of_noise():
     noise = b"\xff noise\n" * ((2 << 22) // 8 - 3)
     (found,) = explain(noise + LOGS["no-kernel-image"][0].encode() + b"\nNVIDIA GB10\n")
-    assert (found.line, found.next) == (noise.count(b"\n") + 1, "blackwheel build --arch 12.1a")
+    assert found.line == noise.count(b"\n") + 1
+    assert found.next == "blackwheel build --arch 12.1a --platform aarch64"
 
 
 def test_what_only_looks_like_a_known_fault():
@@ -104,8 +105,9 @@ def test_the_machine(nvcc, toolchain, tmp_path, empty_home):
         )
         return json.loads(done.stdout)
 
-    assert doctor()["next"] == "blackwheel build --arch 12.1a"
-    assert doctor("--driver", "575")["next"] == "blackwheel build --arch 12.1a --driver 575"
+    assert doctor(status=0)["problem"] is None
+    install("torch", {"torch/version.py": "cuda: Optional[str] = None"}, "2.10.0+cpu")
+    assert doctor()["next"] == "pip install torch==2.11.0 --force-reinstall"
     install("torch", {"torch/version.py": "cuda: Optional[str] = '13.0'"})
     assert doctor("--driver", "575")["next"] == "Install driver 580 or newer."
     install("demo", {"demo/a.so": nvcc.library("compute_80")})
@@ -116,6 +118,10 @@ def test_the_machine(nvcc, toolchain, tmp_path, empty_home):
     install("flashinfer-jit-cache", {}, "0.9+cu130")
     assert "does not belong" in doctor()["problem"]
     install("flashinfer-jit-cache", {}, "1.0+cu130")
+    install("flashinfer-cubin", {}, "0.9")
+    assert doctor()["next"] == "pip install flashinfer-cubin==1.0"
+    install("flashinfer-cubin", {})
+    install("PyNvVideoCodec", {"video/a.so": nvcc.library("compute_80")})
 
     (site,) = (tmp_path / "env").glob("lib/*/site-packages")
     (site / "triton/backends/nvidia/bin").mkdir(parents=True)
@@ -125,3 +131,23 @@ def test_the_machine(nvcc, toolchain, tmp_path, empty_home):
     assert found["next"] == f"blackwheel smoke --python {tmp_path}/env"
     assert doctor("--gpu=10.7", status=None)["facts"]["Triton's ptxas"].endswith("not know sm_107")
     assert not empty_home.exists()
+
+
+@pytest.mark.parametrize(("version", "status"), [("0.6.18", 1), ("0.7.3", 0)])
+def test_an_nvcc_that_is_too_old_for_flashinfer(tmp_path, version, status):
+    python = new_environment(tmp_path / "env")
+    pip(
+        python,
+        "install",
+        "-q",
+        "--no-index",
+        make_wheel(tmp_path, {}, "flashinfer-python", version),
+    )
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").write_text(
+        "#!/bin/sh\necho Cuda compilation tools, release 12.8, V12.8.93"
+    )
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    env = {"CUDA_HOME": str(tmp_path)}
+    said = blackwheel("doctor", "--python", python, "--gpu=5090", env=env, status=status).stdout
+    assert ("needs nvcc 12.9 or newer" in said) == bool(status)

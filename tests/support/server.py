@@ -33,7 +33,10 @@ class Handler(BaseHTTPRequestHandler):
         if status == 503 and self.server.retry_after:
             self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
-        self.wfile.write(body[:sent])
+        self.wfile.write(body[:sent] if self.command == "GET" else b"")
+
+    def do_HEAD(self):
+        self.do_GET()
 
     def do_GET(self):
         mirror, name = self.server, self.path.strip("/").rpartition("/")[2]

@@ -12,6 +12,24 @@ from blackwheel.cuda.arch import Arch
 from blackwheel.net import pypi
 
 PINS = {
+    "sgl-kernel 0.1.9 x86_64": ("f762e98cfa890313d1f53e00a380b6c81659f9e4c259ddf50919e4858a5554a2"),
+    "xformers 0.0.30 x86_64": ("60396dff69a04071249809885962b7365afe650a7910f094d67b045b47a60388"),
+    "bitsandbytes 0.45.2 x86_64": (
+        "ba3a720187f518b172ebce4081049c682ae3fd8284947e22499b256ff99a2bc3"
+    ),
+    "bitsandbytes 0.45.3 x86_64": (
+        "720d67ffa8a5c61c958fb62517e8abbb2ab0ac1b33b66506ae911cb34c836c70"
+    ),
+    "vllm 0.9.2 x86_64": ("f3c5da29a286f4933b480a5b4749fab226564f35c96928eeef547f88d385cd34"),
+    "vllm 0.23.0 x86_64": ("872aeb7c36a1ea942216af067ce870ffdf960804e829367e1b4eb36d4831c03c"),
+    "cupy-cuda12x 13.4.1 x86_64": (
+        "081f543178a118d08f00e7f9caea77839e37912cbfc6542ecc4245fe6580c4ce"
+    ),
+    "torch 2.6.0 x86_64": ("7979834102cd5b7a43cc64e87f2f3b14bd0e1458f06e9f88ffa386d07c7446e1"),
+    "tensorflow 2.20.0 x86_64": (
+        "481499fd0f824583de8945be61d5e827898cdaa4f5ea1bc2cc28ca2ccff8229e"
+    ),
+    "vllm 0.15.1 aarch64": ("97bfc79b0c29d242c57b0d395e48d2949a868957587b853deb813a985a41ed6e"),
     "vllm 0.15.1 x86_64": ("d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92"),
     "vllm 0.18.0 aarch64": ("66a2c5bcf1bdf8de3e63b9fee067754068108cd510c65ffba70ff4368c33cba8"),
     "vllm 0.35.0 aarch64": ("c83a6cbd23f42e80015d7952c68addc8c4d5605fe13f8374c48d927024ddfe4c"),

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import json
 import os
 import posixpath
@@ -95,14 +96,15 @@ def _layers(open_: Opener, processor: str) -> list[str]:
     return list(distinct.pop())
 
 
-class _Hashing:
+class _Hashing(io.RawIOBase):
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream, self.sha256 = stream, hashlib.sha256()
 
-    def read(self, size: int = _CHUNK) -> bytes:
-        data = self.stream.read(size)
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(len(buffer))
         self.sha256.update(data)
-        return data
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def _matters(name: str, head: bytes) -> bool:
@@ -161,7 +163,7 @@ class _Unpacker:
                 self.size, name = size, posixpath.normpath(member.name).lstrip("/")
                 if name not in ("", ".") and is_inside(name):
                     self._member(layer, member, name)
-        while packed.read():
+        while packed.read(_CHUNK):
             pass
         if digest and packed.sha256.hexdigest() != digest:
             raise DamagedError("a layer does not have its sha256")

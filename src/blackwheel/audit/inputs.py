@@ -105,6 +105,8 @@ def _from_index(
 
 
 def _listed(path: Path, machine: str | None) -> list[Subject]:
+    from blackwheel.net.download import redact
+
     found, subjects = lists.read(path, parse_machine(machine)), []
     for requirement in found.requirements:
         try:
@@ -115,8 +117,6 @@ def _listed(path: Path, machine: str | None) -> list[Subject]:
             subjects.append(Subject(str(requirement), "", unread=error.cause))
     subjects += [_from_url(e) if "://" in e else file_subject(Path(e)) for e in found.wheels]
     for source in found.sources:
-        from blackwheel.net.download import redact
-
         subjects.append(
             Subject(redact(source), "", source=redact(source), unread="It is a source.")
         )

@@ -24,19 +24,24 @@ def _search(wheel: WheelReport, report: Report) -> tuple[str | None, str]:
     except InvalidVersion:
         return None, f"{wheel.version} is not a version."
     newer = sorted(find.candidates(requirement, parse_machine(wheel.processor)), key=lambda e: e[0])
-    # Past the limit, spread the tries over all of them, up to the newest.
-    step = -(-len(newer) // _MOST_RELEASES) or 1
-    tried, by_jit = newer[::-step][::-1], None
-    for version, file in tried:
+    verdicts: dict[int, Verdict] = {}
+
+    def is_native(index: int) -> bool:
+        version, file = newer[index]
         (result,) = judge.audit([file_subject(pypi.fetch_file(file))], [report.gpu], report.driver)
         say(f"{wheel.project} {version} on {report.gpu}: {result.verdict}")
-        if result.verdict is Verdict.NATIVE:
-            return str(version), f"{wheel.project} {version} is native."
-        if result.verdict is Verdict.JIT and not by_jit:
-            by_jit = str(version)
+        verdicts[index] = result.verdict
+        return result.verdict is Verdict.NATIVE
+
+    # Of many releases, try some up to the newest, and then those before the first good one.
+    step = -(-len(newer) // _MOST_RELEASES) or 1
+    for index in filter(is_native, range(len(newer))[::-step][::-1]):
+        oldest = next(filter(is_native, range(max(index - step + 1, 0), index)), index)
+        return str(newer[oldest][0]), f"{wheel.project} {newer[oldest][0]} is native."
+    by_jit = next((str(newer[n][0]) for n in verdicts if verdicts[n] is Verdict.JIT), None)
     if by_jit and any(finding.code not in _PTX for finding in wheel.errors):
         return by_jit, f"{wheel.project} {by_jit} runs by JIT, and no release tried is native."
-    return None, f"No newer release is native, of {counted(len(tried), 'release')} tried."
+    return None, f"No newer release is native, of {counted(len(verdicts), 'release')} tried."
 
 
 def _with_release(wheel: WheelReport, report: Report) -> WheelReport:
@@ -44,8 +49,13 @@ def _with_release(wheel: WheelReport, report: Report) -> WheelReport:
         return wheel
     version, message = _search(wheel, report)
     causes = [f for f in wheel.findings if f.severity is Severity.ERROR or f.code in _PTX]
-    remedy = remedies.install(wheel.project, version) if version else causes[0].remedy
-    findings = (replace(f, remedy=remedy) if version and f in causes else f for f in wheel.findings)
+    found = version and remedies.install(wheel.project, version)
+
+    def after(finding: Finding) -> Finding:
+        left = finding.remedy.rpartition(remedies.FAILING_THAT)[2]
+        return replace(finding, remedy=found or left) if finding in causes else finding
+
+    findings, remedy = map(after, wheel.findings), after(causes[0]).remedy
     return replace(
         wheel, findings=(*findings, Finding("newer-release", Severity.WARNING, message, remedy))
     )

@@ -11,6 +11,8 @@ from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
 from blackwheel.packages import SERVING_STACK, engine
 
+FAILING_THAT = "  # Or, failing that. "
+
 
 def install(project: str, version: str) -> str:
     return f"pip install {shlex.quote(f'{project}=={version}')}"
@@ -58,8 +60,14 @@ class Remedies:
         flags += f" --python {shlex.quote(subject.environment)}" if subject.environment else ""
         if subject.source:
             return f"blackwheel build {shlex.quote(subject.source)} {flags}"
-        name = self.project or "NAME"
-        return f"With the git URL of its source: blackwheel build '{name} @ git+URL' {flags}"
+        from_git = f"blackwheel build '{self.project or 'NAME'} @ git+URL' {flags}"
+        from_git = f"With the git URL of its source: {from_git}"
+        if not subject.what.startswith(f"{subject.project}=="):
+            return from_git
+        more = f" --platform {subject.platform}" if subject.platform else ""
+        more += f" --driver {branch}" if branch else ""
+        search = f"blackwheel audit {shlex.quote(subject.what)} --gpu {self.gpu}{more}"
+        return f"{search} --find-version{FAILING_THAT}{from_git}"
 
     def for_ptx(self, *, can_retarget: bool) -> str:
         return (can_retarget and not self.release and self.retarget) or self.build

@@ -82,7 +82,7 @@ def parse_driver(text: str) -> Driver:
 
 
 def parse_drivers(text: str) -> list[Driver]:
-    cells = re.split(r"[,;\n]|(?<=\d)\s+(?=\d)", text.replace("driver_version", ""))
+    cells = re.split(r"[,;\n]|(?<=[\dnr])\s+(?=\d)", text.replace("driver_version", ""))
     return [parse_driver(cell) for cell in list(filter(str.strip, cells)) or [text]]
 
 

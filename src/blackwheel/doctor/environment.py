@@ -15,8 +15,7 @@ from blackwheel.index import installed
 
 class Environment:
     def __init__(self, given: Path | None) -> None:
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-        root = given or Path(active or sys.prefix)
+        root = given or Path(os.environ.get("VIRTUAL_ENV") or sys.prefix)
         self.root = root.absolute().parent.parent if root.is_file() else root
         self.sites = environments.site_folders(self.root)
         if not self.sites:

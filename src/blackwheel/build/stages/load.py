@@ -78,8 +78,8 @@ class Load(Stage):
         not_tried |= {name: problem for name, problem in answers.items() if problem}
         loaded = [name for name, problem in answers.items() if not problem]
         count = sum(name in libraries for name in loaded)
-        imported = "".join(f", and {name} imports" for name in loaded if name not in libraries)
-        say(f"load: {counted(count, 'file')} loaded with every symbol bound{imported}")
+        imported = ", ".join(name for name in loaded if name not in libraries) or "nothing"
+        say(f"load: bound every symbol of {counted(count, 'file')}, and imported {imported}")
         for name, reason in not_tried.items():
             say(f"load: {name} could not be tried here. {reason.splitlines()[0]}")
         return Loaded(loaded=loaded, not_tried=not_tried)

@@ -39,6 +39,9 @@ CACHES = ("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TRITON_CACHE_DIR")
 
 def build_command(version: str, flags: str, driver: int | None) -> str:
     """Builds this version if that can be done, and else says which it builds."""
+    if driver and driver < 580 and "aarch64" in flags:
+        flags = re.sub(r" --driver \d+", "", flags)
+        return f"{build_command(version, flags, None)}  # for Arm, it takes driver 580"
     built = next(each for oldest, each in _BUILT.items() if (driver or 999) >= oldest)
     release = re.fullmatch(r"(\d+)\.(\d+)\.\d+(\.post\d+)?", version := version.partition("+")[0])
     if not release or version == built:

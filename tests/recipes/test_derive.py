@@ -1,0 +1,98 @@
+"""Other releases, refs and forks of vLLM, on its real sdists."""
+
+import os
+import shutil
+
+import pytest
+
+from blackwheel.build import infer
+from blackwheel.build.plan import make_plan
+from blackwheel.build.request import Request
+from blackwheel.errors import RefusedError
+from blackwheel.recipes import patchset
+from blackwheel.recipes.merge import merge
+from blackwheel.recipes.patch import Patch
+from blackwheel.system.home import shipped
+from support.git import commit_all, git
+
+
+def planned(what, **more):
+    return make_plan(infer.resolved(Request(what=[what], modules="core", **more)))
+
+
+def test_the_shipped_version_is_the_shipped_recipe():
+    assert planned("vllm==0.35.0").path == shipped("build_recipes") / "vllm-0.35.toml"
+
+
+def test_an_older_release_takes_its_own_stack(tmp_path, capsys):
+    plan = planned("vllm==0.29.0")
+    assert [each.package.version for each in plan.packages] == ["0.29.0", "0.6.18", "0.6.18"]
+    assert (plan.target.torch, plan.target.tree) == ("2.13.0", "cu130/sm120a")
+    said = capsys.readouterr().err
+    assert "0003-marlin-moe-scratch.patch was merged" in said  # its file has moved
+    assert "part of 0004-skip-other-gpus.patch is left out" in said
+    for package in plan.packages[:2]:
+        package.patching.run(tmp_path / package.name)
+    (moved,) = tmp_path.glob("vllm/csrc/**/marlin_moe_wna16/ops.cu")
+    assert "indexed by threadblock" in moved.read_text()
+
+
+def test_a_fork_and_a_conflict_that_the_result_depends_on(tmp_path, capsys):
+    fork, shipped_plan = tmp_path / "vllm", make_plan(Request(modules="core")).packages[0]
+    shipped_plan.patching.fetch.source.lay_out(tmp_path / "whole")
+    names = {name for patch in patchset.shipped_for("vllm", "0.35") for name in patch.paths}
+    for name in (*names, "pyproject.toml", "requirements/cuda.txt"):  # enough for a plan
+        if (tmp_path / "whole" / name).exists():
+            os.renames(tmp_path / "whole" / name, fork / name)
+    commit_all(fork)
+    git(fork, "tag", "v0.35.0")
+    shipped_plan.patching.patches[2].apply(fork)
+    commit = commit_all(fork)
+    (fork / "mine.txt").write_text("mine\n")
+    git(fork, "update-ref", "refs/pull/5/head", commit_all(fork))
+    git(fork, "reset", "-q", "--hard", commit)
+
+    (vllm, *_) = planned(f"vllm @ git+{fork.as_uri()}", pulls=["5"]).packages
+    assert vllm.version == f"0.35.0.post0.dev1+cu130.sm120a.g{commit[:8]}.pr5"
+    assert vllm.patching.fetch.upstream == shipped_plan.patching.fetch.upstream
+    assert "0003-marlin-moe-scratch.patch is already upstream" in capsys.readouterr().err
+    vllm.patching.run(tmp_path / "tree")
+    assert (tmp_path / "tree/mine.txt").exists()
+
+    ops = fork / "csrc/moe/marlin_moe_wna16/ops.cu"
+    ops.write_text(ops.read_text().replace("sms * 4 * moe_block_size", "sms * 2 * moe_block_size"))
+    commit_all(fork)
+    with pytest.raises(RefusedError, match=r"0003-marlin-moe-scratch\.patch conflicts .* in csrc/"):
+        planned(f"vllm @ git+{fork.as_uri()}")
+
+
+@pytest.mark.parametrize("project", ["vllm", "flashinfer-python"])
+def test_each_patch_has_a_range_and_one_copy(project):
+    patches = [Patch.read(path) for path in (shipped("patches") / project).rglob("*.patch")]
+    assert all(patchset.made_for(each) in each.versions for each in patches)
+    assert len({each.text.removeprefix(each.header) for each in patches}) == len(patches)
+    for version in {patchset.made_for(each) for each in patches}:
+        names = [each.name for each in patchset.shipped_for(project, version)]
+        assert len(set(names)) == len(names)
+
+
+def test_a_merge_adds_and_removes_files(tmp_path):
+    base, tree = tmp_path / "base", tmp_path / "tree"
+    base.mkdir()
+    (base / "old.txt").write_text("old\n")
+    (base / "a.txt").write_text("1\n2\n3\n4\n")
+    commit_all(base)
+    shutil.copytree(base, tree, ignore=shutil.ignore_patterns(".git"))
+    (tree / "a.txt").write_text("one\n2\n3\n4\n")
+    (base / "old.txt").unlink()
+    (base / "new file.bin").write_bytes(b"\0\1")
+    (base / "a.txt").write_text("1\n2\n3\nfour\n")
+    commit_all(base)
+    (tmp_path / "p.patch").write_bytes(git(base, "diff", "--binary", "HEAD^", text=False))
+    git(base, "checkout", "-q", "HEAD^")
+
+    merged = merge(Patch.read(tmp_path / "p.patch"), lambda: base, tree)
+    (tmp_path / "q.patch").write_text(merged.diff)
+    Patch.read(tmp_path / "q.patch").apply(tree)
+    found = {path.name: path.read_bytes() for path in tree.iterdir()}
+    assert found == {"a.txt": b"one\n2\n3\nfour\n", "new file.bin": b"\0\1"}
