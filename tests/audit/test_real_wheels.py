@@ -86,7 +86,7 @@ REPORTED = [
     ("vllm 0.23.0 x86_64", "5090 580", "jit", "needs-jit", "retarget"),
     ("torch 2.6.0 x86_64", "5090 570", "fails", "nothing-loads", "pip install torch==2.8.0"),
     ("cupy-cuda12x 13.4.1 x86_64", "5080 580", "native", "not-judged", ""),
-    ("tensorflow 2.20.0 x86_64", "5080 580", "jit", "not-judged", ""),
+    ("tensorflow 2.20.0 x86_64", "5080 580", "fails", "not-judged", ""),
     (
         *("vllm 0.15.1 aarch64", "GB10 580", "fails", "near-miss"),
         "--platform aarch64 --driver 580  # builds vLLM 0.35.0 in the place of 0.15.1",
@@ -112,4 +112,4 @@ def test_our_own_builds_need_the_optional_groups_too():
     (report,) = judge.audit(
         [file_subject(real("vllm 0.9.2 x86_64"))], gate.gpus, policy=gate.policy
     )
-    assert {each.code for each in report.wheels[0].errors} == {"group-absent", "group-missing"}
+    assert {each.code for each in report.wheels[0].errors} == {"group-missing"}

@@ -61,9 +61,9 @@ def _zipped(data):
     return buffer.getvalue()
 
 
-def _in_rodata(nvcc):
+def _in_rodata(nvcc, code="sm_120"):
     numbers = ",".join(map(str, nvcc.fatbin("sm_80").read_bytes()))
-    return nvcc.library("sm_120", source=f"extern const unsigned char code[] = {{{numbers}}};")
+    return nvcc.library(code, source=f"extern const unsigned char code[] = {{{numbers}}};")
 
 
 HIDDEN = {
@@ -85,6 +85,12 @@ def test_code_that_cannot_be_judged_is_named(nvcc, tmp_path, name):
     wheel = audit_one(path, GPU, "--cuobjdump", status=0)
     (finding,) = wheel["findings"]
     assert finding["message"] == f"Not judged: {wheel['not_judged'][0]} (demo/{name})."
+
+
+def test_a_unit_without_kernels_beside_code_in_a_library_s_data(nvcc):
+    """As in cuFFT."""
+    library = _in_rodata(nvcc, "sm_75")
+    assert audit_one(library, GPU)["verdict"] == "no-gpu-code"
 
 
 def test_a_library_for_each_cuda_is_judged_by_torch_s(nvcc, tmp_path):

@@ -39,12 +39,12 @@ def test_build_rebuild_yank_and_unyank(tmp_path):
         (tmp_path / "projects/sample/src/blackwheel_sample/night.py").write_text(f"N = {number}")
         return build(index, recipe=recipe)
 
-    def doctor():
+    def doctor(status=1):
         arguments = ("--python", pythons[0], "--index", index, "--gpu=120", "--driver=580")
-        return " ".join(blackwheel("doctor", *arguments, status=1).stdout.split())
+        return " ".join(blackwheel("doctor", *arguments, status=status).stdout.split())
 
     first = follow(night(1))
-    assert "nothing is yanked or out of date" in doctor()
+    assert "nothing is yanked or out of date" in doctor(0)
     rebuilt = night(2)
     assert "is out of date" in doctor()
     assert doctor().endswith(rebuilt.stdout.splitlines()[-1])

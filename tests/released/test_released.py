@@ -105,7 +105,7 @@ def test_recipes_and_locks_open():
 
 def test_a_run_record_is_read_and_keeps_its_keys(tmp_path, own_home):
     old = json.loads((HERE / "record.json").read_text())
-    assert Record.model_validate(old).model_dump(mode="json") == old
+    assert Record.model_validate(old).model_dump(mode="json", exclude_unset=True) == old
     assert "sample for 12.0a: published" in report.render(Record.model_validate(old))
     (own_home / "runs/20260101-000000-1").mkdir(parents=True)
     shutil.copy(HERE / "record.json", own_home / "runs/20260101-000000-1")

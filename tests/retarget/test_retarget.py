@@ -163,7 +163,7 @@ def test_what_has_no_ptx_stays_failing_and_is_not_published(nvcc, tmp_path):
     source = make_wheel(tmp_path, members)
     _, said = retarget(source, tmp_path / "out", "--index", index, gpu="GB10", status=1)
     assert said.startswith("fails: ")
-    assert "TORCH_CUDA_ARCH_LIST=12.1a" in said
+    assert "blackwheel build demo==1.0 --arch 12.1a --platform aarch64" in said
     assert not index.exists()
 
 

@@ -136,21 +136,21 @@ class Case:
         ]
 
     def idle_libraries(self) -> set[str]:
-        coded = [unit for unit in self.units if _has_code(unit)]
+        coded = [unit for unit in self.units if has_code(unit)]
         loading = {unit.library for unit in coded if unit.status is not Status.ABSENT}
         return {unit.library for unit in coded} - loading
 
     def _absent(self) -> Iterator[Finding]:
         absent = self.having(Status.ABSENT)
         # A unit without kernels, such as a file of host code, must not vouch for a wheel.
-        working = [u for u in self.units if u.status is not Status.ABSENT and _has_code(u)]
-        if absent and not working and (absent == self.units or any(map(_has_code, absent))):
+        working = [u for u in self.units if u.status is not Status.ABSENT and has_code(u)]
+        if absent and not working and (absent == self.units or any(map(has_code, absent))):
             built = _listed(str(image) for unit in absent for image in unit.facts.images)
             message = f"Nothing loads on {self.gpu}: it holds {built}. You get {_ERROR_209}."
             yield Finding("nothing-loads", ERROR, message, self._build)
         else:
-            lost = [u for u in self._lost() if _has_code(u) and not self.policy.groups]
-            if general := left_behind(lost, working):
+            lost = [u for u in self._lost() if has_code(u) and not self.policy.groups]
+            if general := left_behind(lost, working, self.gpu):
                 built = _listed(str(image) for unit in general for image in unit.facts.images)
                 message = (
                     f"General code was built for {built}, and not for {self.gpu}: "
@@ -242,5 +242,5 @@ class Case:
             yield Finding("family-on-old-driver", ERROR, message, remedy)
 
 
-def _has_code(unit: Placed) -> bool:
+def has_code(unit: Placed) -> bool:
     return bool(unit.kernels or unit.facts.source or unit.status is Status.UNKNOWN)

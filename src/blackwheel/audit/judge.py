@@ -9,7 +9,7 @@ from pathlib import Path
 from blackwheel.audit import alternatives, referee, unjudged
 from blackwheel.audit.budget import Budget
 from blackwheel.audit.classify import Placed, classify
-from blackwheel.audit.findings import CURED_BY_DRIVER, Case
+from blackwheel.audit.findings import CURED_BY_DRIVER, Case, has_code
 from blackwheel.audit.policy import Policy, policy_for
 from blackwheel.audit.read import Reader
 from blackwheel.audit.remedies import Remedies
@@ -23,7 +23,7 @@ from blackwheel.errors import DamagedError
 from blackwheel.packages import nvidia
 from blackwheel.wheels.archive import Wheel
 
-_EXCUSED = {"ptx-too-new", "left-behind"}
+_EXCUSED = {"ptx-too-new", "left-behind", "family-on-old-driver"}
 
 
 def audit(
@@ -104,6 +104,10 @@ def judge(
     groups = policy.groups_for(gpu)
     chosen = alternatives.choose(files, gpu, driver, subject.torch_cuda)
     units = [unit for file in chosen.files for unit in classify(file, groups, gpu, driver)]
+    # A device link leaves a unit with no kernel. Beside code of another kind, it says nothing.
+    is_empty = all(unit.status is Status.ABSENT and not has_code(unit) for unit in units)
+    if is_empty and any(file.unjudged for file in chosen.files):
+        units = []
     processor = next((file.processor for file in files if file.processor), subject.platform)
     remedies = Remedies(subject, policy, gpu, driver, processor)
     case = Case(remedies, chosen.files, units, policy, gpu, driver, chosen.lacking)
@@ -137,17 +141,17 @@ def judge(
         oldest_driver=case.oldest_driver() if units and errors <= CURED_BY_DRIVER else None,
         cuda=max(filter(None, (file.cuda for file in chosen.files)), default=None),
         refereed_images=sum(referee.listed_images(f).total() for f in files) if refereed else None,
-        not_judged=tuple(_not_judged(subject, case)),
+        not_judged=tuple(_not_judged(subject, case, bool(errors))),
         project=remedies.project,
         version=subject.version,
         processor=processor,
     )
 
 
-def _not_judged(subject: Subject, case: Case) -> Iterator[str]:
+def _not_judged(subject: Subject, case: Case, is_failing: bool) -> Iterator[str]:
     yield from ["a package that has no wheel"] * bool(subject.unread)
     yield from sorted({kind for file in case.files for kind in file.unjudged})
-    if case.idle_libraries():
+    if case.idle_libraries() and not is_failing:
         yield "whether it calls its libraries for other GPUs"
 
 

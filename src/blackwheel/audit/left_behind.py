@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from blackwheel.audit.classify import Placed
+from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.fatbin import PTX, SASS
 from blackwheel.packages import nvidia
 
@@ -17,10 +18,11 @@ def _generations(unit: Placed) -> set[int]:
     return {image.arch.major for image in images if not image.arch.suffix}
 
 
-def left_behind(lost: Sequence[Placed], working: Sequence[Placed]) -> list[Placed]:
+def left_behind(lost: Sequence[Placed], working: Sequence[Placed], gpu: Arch) -> list[Placed]:
     """Units for several generations, and those for one where they are half of their library.
 
-    A few units for one older generation are kernels that were tuned for it.
+    A few units for one older generation are kernels that were tuned for it. Those for a newer one,
+    in a library that loads, use features that this GPU lacks.
     """
     served = {_ARCH_IN_NAME.sub("*", u.library) for u in working if _ARCH_IN_NAME.search(u.library)}
     own = {unit.library for unit in working}
@@ -28,7 +30,11 @@ def left_behind(lost: Sequence[Placed], working: Sequence[Placed]) -> list[Place
         unit
         for unit in lost
         if _generations(unit)
-        and (unit.library in own or _ARCH_IN_NAME.sub("*", unit.library) not in served)
+        and (
+            min(_generations(unit)) <= gpu.major
+            if unit.library in own
+            else _ARCH_IN_NAME.sub("*", unit.library) not in served
+        )
     ]
     gone, there = (Counter(unit.library for unit in each) for each in (general, working))
     return [

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 from blackwheel.audit.policy import Policy, Release
 from blackwheel.audit.subject import Subject
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Driver
-from blackwheel.packages import SERVING_STACK, engine
+from blackwheel.cuda.driver import Driver, dotted, first_release
+from blackwheel.packages import SERVING_STACK, engine, nvidia
 
 FAILING_THAT = "  # Or, failing that. "
 
@@ -51,6 +51,9 @@ class Remedies:
         subject, branch = self.subject, self.driver.branch if self.driver else None
         if self.release:
             return install(self.project, self.release.oldest)
+        if nvidia.PROJECT.match(subject.name):
+            cuda = dotted(first_release(self.gpu).cuda)
+            return f"Install NVIDIA's libraries of CUDA {cuda} or newer, as a torch for it does."
         flags = self.gpu.build_flags(self.processor) + (f" --driver {branch}" if branch else "")
         if self.policy.buildable and self.project in ("", *SERVING_STACK):
             version = subject.version if self.project == engine.PROJECT else ""

@@ -27,9 +27,9 @@ def _machine(report: Report) -> str:
     return f"{report.gpu}" + (f" with driver {report.driver}" if report.driver else "")
 
 
-def _caveat(wheels: Sequence[WheelReport], verdict: Verdict) -> str:
+def _caveat(wheels: Sequence[WheelReport]) -> str:
     kinds = dict.fromkeys(kind for wheel in wheels for kind in wheel.not_judged)
-    return f". Not judged: {'; '.join(kinds)}" if kinds and verdict is not Verdict.FAILS else ""
+    return f". Not judged: {'; '.join(kinds)}" if kinds else ""
 
 
 def headline(wheel: WheelReport, report: Report) -> str:
@@ -37,7 +37,7 @@ def headline(wheel: WheelReport, report: Report) -> str:
     if wheel.not_judged:
         meaning = _MEANING_IN_PART.get(wheel.verdict, meaning)
     start = f"{wheel.verdict}: {wheel.name} {meaning} on {_machine(report)}"
-    return start + _caveat([wheel], wheel.verdict)
+    return start + _caveat([wheel])
 
 
 def _column(report: Report, reports: Sequence[Report]) -> str:
@@ -53,7 +53,7 @@ def _overall(reports: Sequence[Report]) -> str:
         kinds = [wheel.verdict for wheel in whole.wheels if wheel.counts]
         each = ", ".join(f"{kinds.count(kind)} {kind}" for kind in Verdict if kind in kinds)
         each = f"{each or 'nothing uses CUDA'} on {_machine(reports[0])}"
-    return f"{whole.verdict}: {each}{_caveat(whole.wheels, whole.verdict)}"
+    return f"{whole.verdict}: {each}{_caveat(whole.wheels)}"
 
 
 def verdict_text(wheel: WheelReport) -> str:
@@ -121,8 +121,12 @@ def _sections(reports: Sequence[Report]) -> Iterator[tuple[WheelReport, Report]]
 
 def _warnings_left_out(reports: Sequence[Report]) -> Iterator[tuple[str, str]]:
     shown = [wheel for wheel, _ in _sections(reports)]
-    rest = (wheel for report in reports for wheel in report.wheels if wheel not in shown)
-    yield from dict.fromkeys((f.code, f"{w.name}: {f.message}") for w in rest for f in w.findings)
+    rest = [wheel for report in reports for wheel in report.wheels if wheel not in shown]
+    found = ((f.code, f"{wheel.name}: {f.message}") for wheel in rest for f in wheel.findings)
+    yield from dict.fromkeys(each for each in found if each[0] not in ("not-judged", "loose-ptx"))
+    for kind in sorted({kind for wheel in rest for kind in wheel.not_judged}):
+        names = dict.fromkeys(w.project or w.name for w in rest if kind in w.not_judged)
+        yield "not-judged", f"Not judged: {kind} ({', '.join(names)})."
 
 
 def _is_single(reports: Sequence[Report]) -> bool:

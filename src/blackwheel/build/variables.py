@@ -77,7 +77,10 @@ def deciding(
     more: Mapping[str, str],
 ) -> Variables:
     flags = {name: os.environ[name] for name in _FLAG_VARIABLES if os.environ.get(name)}
-    cross_file = emulation.cmake_file(toolchain.cuda_home.parent)
+    cross = {
+        "CMAKE_TOOLCHAIN_FILE": str(emulation.cmake_file(toolchain.cuda_home.parent)),
+        "CUDA_TOOLKIT_ROOT": str(toolchain.cuda_home),  # for torch's FindCUDA
+    }
     dotted = [arch.dotted for arch in archs]
     variables = {
         **{name: separator.join(dotted) for name, separator in packages.ARCH_VARIABLES.items()},
@@ -92,7 +95,7 @@ def deciding(
         "LDFLAGS": "-static-libstdc++ -Wl,--exclude-libs,ALL",
         "LANG": "C.UTF-8",
         **({"NVCC_CCBIN": str(toolchain.cxx)} if toolchain.lock.wheels else {}),
-        **({"CMAKE_TOOLCHAIN_FILE": str(cross_file)} if toolchain.emulator else {}),
+        **(cross if toolchain.emulator else {}),
         **flags,
         **({"PYTHONPATH": str(site_folder(folder))} if package.needs else {}),
         **more,

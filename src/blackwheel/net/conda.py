@@ -210,7 +210,7 @@ def _link(lock: Lock, prefix: Path) -> None:
         records.append(rattler.RepoDataRecord(record, filename, path.as_uri(), channel.base_url))
     unpacked = files.fresh_dir(prefix.with_name(f"{prefix.name}.unpacked"))
     try:
-        subdir = rattler.Platform(_SUBDIRS[lock.machine])
+        subdir = rattler.Subdir(_SUBDIRS[lock.machine])
         asyncio.run(
             rattler.install(records, prefix, unpacked, platform=subdir, show_progress=False)
         )
