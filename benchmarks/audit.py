@@ -13,7 +13,7 @@ from blackwheel.wheels import repack
 from blackwheel.wheels.archive import Wheel
 
 PIN = ("vllm", "0.15.1", "d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92")
-ROUNDS = 3
+ROUNDS = 7
 BASELINE = 'unzip -q "$1" -d "$2" && find "$2" -name "*.so" -exec "$3" -lelf -lptx {} ";" 2>&1'
 
 

@@ -14,7 +14,7 @@ from support.builds import compiled, new_environment, pip, published, says
 from support.cli import audit_one, blackwheel, error_of, units
 from support.git import commit_all, git
 from support.nvcc import KERNEL, named
-from support.wheels import contents, provenance
+from support.wheels import contents, make_wheel, provenance
 
 # Calls nvcc by itself, with no ninja, for each extension in turn.
 SETUP = """
@@ -173,7 +173,7 @@ PyMODINIT_FUNC PyInit_tied() {
 """
 
 
-def test_an_sdist_that_is_tied_to_torch(tmp_path, home):
+def test_an_sdist_that_is_tied_to_torch(tmp_path, home, nvcc):
     (source := tmp_path / "tied-1").mkdir()
     for name, text in {"setup.py": TORCH_SETUP, "bind.cpp": BIND, "kernel.cu": KERNEL}.items():
         (source / name).write_text(text)
@@ -182,7 +182,9 @@ def test_an_sdist_that_is_tied_to_torch(tmp_path, home):
         sdist.add(source, source.name)
     (page / "index.html").write_text('<a href="tied-1.tar.gz">tied-1.tar.gz</a>')
 
-    build(tmp_path, "tied", env={"PIP_EXTRA_INDEX_URL": page.parent.as_uri()})
+    old = make_wheel(tmp_path / "old", {"tied.so": nvcc.library("sm_80")}, "tied", "1")
+    _, _, *remedy = shlex.split(audit_one(old, "--gpu=sm_120")["findings"][0]["remedy"])
+    build(tmp_path, *remedy, env={"PIP_EXTRA_INDEX_URL": page.parent.as_uri()})
     (wheel,) = published(tmp_path / "index")
     assert wheel.parents[2].name == "cu130.torch2.14.0"
     assert wheel.name.startswith("tied-1+cu130.sm120a.torch2.14.0.1.")

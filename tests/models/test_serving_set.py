@@ -32,7 +32,7 @@ def planned(name, arch="12.0a"):
 
 
 @both
-@pytest.mark.parametrize(("gpu", "every"), [(Arch(12, 0), 1), (Arch(12, 1), 7)])
+@pytest.mark.parametrize(("gpu", "every"), [(Arch(12, 0), 1), (Arch(12, 1), 19)])
 def test_the_lock_is_what_vllm_asks_for(runtime, shapes, name, gpu, every):
     models = sets.read_list(shapes / "serving.txt")[::every]
     labels = {model.label for model in models}

@@ -55,7 +55,7 @@ def classify(
                     continue
                 is_stub = group.needs_suffix and image is not None and not image.arch.suffix
             else:
-                matches = [name for name in code.kernels if group.kernels.search(name)]
+                matches = list(filter(group.kernels.search, code.kernels))
                 if not matches:
                     continue
                 enough = any if group.each_kernel else all

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from blackwheel.audit import environments, lists
+from blackwheel.audit import environments
 from blackwheel.audit.scan import IS_LFS_POINTER, LFS_POINTER, LIBRARY_NAME, is_binary, stands_in
 from blackwheel.audit.subject import Subject, pinned
 from blackwheel.errors import DamagedError, InputError, NoWheelError
@@ -37,20 +37,21 @@ def parse_machine(text: str | None) -> str:
 
 def resolve(what: str, machine: str | None = None, stack: ExitStack | None = None) -> list[Subject]:
     """With a `stack`, which holds its files, `what` may be a saved image."""
-    from packaging.requirements import InvalidRequirement, Requirement
-
     path = Path(what)
     if what and os.path.exists(what):  # noqa: PTH110  (Path raises on a name that is too long)
-        if stack and path.suffix not in (".whl", ".so"):
-            from blackwheel.audit import images
+        if path.suffix in (".whl", ".so") and path.is_file():
+            return [file_subject(path)]
+        from blackwheel.audit import images, lists
 
-            if images.is_image(path):
-                return images.subjects(path, parse_machine(machine), stack)
+        if stack and images.is_image(path):
+            return images.subjects(path, parse_machine(machine), stack)
         if path.is_dir():
             return environments.subjects(path) or _folder(path)
         return _listed(path, machine) if lists.is_list(path) else [file_subject(path)]
     if re.match(r"(https?|file)://", what):
         return [_from_url(what)]
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         requirement = None if _FILE_NAME.search(what) else Requirement(what)
     except InvalidRequirement:
@@ -105,6 +106,7 @@ def _from_index(
 
 
 def _listed(path: Path, machine: str | None) -> list[Subject]:
+    from blackwheel.audit import lists
     from blackwheel.net.download import redact
 
     found, subjects = lists.read(path, parse_machine(machine)), []

@@ -46,7 +46,7 @@ class Reader(scan.Scope):
         with path.open("rb") as stream:
             head = stream.read(_LARGE if name.endswith(".py") else _HEAD)
             if scan.is_binary(head):
-                return self._binary(name, stream)
+                return self._binary(name, stream, path.stat().st_size)
             return self._packed(name, stream, head) or scan.scan_other(name, head)
 
     def _packed(self, name: str, stream: IO[bytes], head: bytes) -> FileFacts | None:
@@ -63,13 +63,15 @@ class Reader(scan.Scope):
         spool.seek(0)
         spool.write(head)
         spool.writelines(chunks)
-        spool.truncate()
+        size = spool.tell()
+        if self.cuobjdump or not scan.is_binary(head):  # they read to the file's end
+            spool.truncate()
         if scan.is_binary(head):
-            return self._binary(name, spool)
+            return self._binary(name, spool, size)
         return self._packed(name, spool, head) or scan.scan_other(name, head[:_HEAD])
 
-    def _binary(self, name: str, stream: IO[bytes]) -> FileFacts:
-        facts = scan.scan_binary(name, file_window(stream), self)
+    def _binary(self, name: str, stream: IO[bytes], size: int) -> FileFacts:
+        facts = scan.scan_binary(name, file_window(stream).part(0, size), self)
         if self.cuobjdump is None:
             return facts
         opened = Path(f"/proc/{os.getpid()}/fd/{stream.fileno()}")

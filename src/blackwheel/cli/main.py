@@ -96,4 +96,6 @@ def main() -> NoReturn:
         cause = " ".join(known.cause.splitlines())
         print(printable(f"error: {cause}\n{known.remedy}"), file=sys.stderr)
         sys.exit(known.status)
+    finally:
+        gc.freeze()  # spares the exit a last collection
     sys.exit(0)

@@ -86,8 +86,11 @@ class Load(Stage):
 
     def _ask(self, request: object, scratch: Path, log: Path) -> dict[str, str]:
         tools, site = self.toolchain, self.environment.site
-        cuda_home.stub_driver(tools.cc, tools.cuda_root / "include", scratch / "driver", log)
-        folders = [scratch / "driver", *site.glob("nvidia/*/lib"), tools.cuda_root / "lib"]
+        driver = self.environment.folder / "driver"
+        with files.once(driver, tools.digest, "the driver's stub") as needed:
+            if needed:
+                cuda_home.stub_driver(tools.cc, tools.cuda_root / "include", driver, log)
+        folders = [driver, *site.glob("nvidia/*/lib"), tools.cuda_root / "lib"]
         env = {
             "HOME": str(scratch),
             "PATH": f"{self.environment.folder}/bin:/usr/bin:/bin",
