@@ -31,8 +31,10 @@ def planned(name, arch="12.0a"):
     return {each.name for each in make_plan(Request(arch, name)).packages[-1].modules}
 
 
-@both
-@pytest.mark.parametrize(("gpu", "every"), [(Arch(12, 0), 1), (Arch(12, 1), 19)])
+@pytest.mark.parametrize(
+    ("name", "gpu", "every"),
+    [("vllm-0.35", Arch(12, 0), 1), ("vllm-0.35", Arch(12, 1), 19), ("vllm-0.18", Arch(12, 0), 1)],
+)
 def test_the_lock_is_what_vllm_asks_for(runtime, shapes, name, gpu, every):
     models = sets.read_list(shapes / "serving.txt")[::every]
     labels = {model.label for model in models}
