@@ -122,10 +122,12 @@ def judge(
 
     libraries: dict[str, list[Placed]] = defaultdict(list)
     rows: dict[str, list[Placed]] = {g.name: [] for g in groups if g.required and units}
+    unused = policy.unused_in(subject.version)
     for unit in units:
         libraries[unit.library].append(unit)
         scope = "" if policy.groups else unit.namespace
-        for row in unit.rows:
+        rules = (each for each in unused if not unit.image and each.holds(unit.kernels, gpu))
+        for row in [f"{rule.name} (never run)" for rule in rules] or unit.rows:
             rows.setdefault(f"{row}: {scope}" if scope else row, []).append(unit)
     order = {group.name: number for number, group in enumerate(groups)}
     required = {group.name for group in groups if group.required}

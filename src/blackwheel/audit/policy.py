@@ -1,6 +1,7 @@
 """A package's kernel groups: what each is called, and on which GPUs it must be there."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -13,7 +14,7 @@ from blackwheel import packages
 from blackwheel.cuda.arch import Arch
 from blackwheel.system import config
 
-Gpus = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+Range = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 
 
 def covers(gpus: str, gpu: Arch) -> bool:
@@ -25,22 +26,36 @@ class Group(config.Model):
     name: str
     kernels: re.Pattern[str]
     sources: re.Pattern[str] | None = None
-    gpus: Gpus = ""
+    gpus: Range = ""
     required: bool = True
     gemm: bool = False
     each_kernel: bool = False
     needs_suffix: bool = False
     stops: str | None = None
-    variants: dict[str, Gpus] = {}  # noqa: RUF012
+    variants: dict[str, Range] = {}  # noqa: RUF012
 
 
 class Release(config.Model):
     """The oldest release that covers some GPUs. `fault` is what no binary shows of older ones."""
 
-    gpus: Gpus
+    gpus: Range
     platform: Literal["x86_64", "aarch64"]
     oldest: str
     fault: str | None = None
+
+
+class Unused(config.Model):
+    """Units that some GPUs never run. `ptx` is the range of archs whose PTX this holds for."""
+
+    name: str
+    kernels: re.Pattern[str]
+    gpus: Range
+    versions: Range
+    evidence: str
+    ptx: Range = ""
+
+    def holds(self, kernels: Sequence[str], gpu: Arch) -> bool:
+        return bool(kernels) and covers(self.gpus, gpu) and all(map(self.kernels.search, kernels))
 
 
 class Policy(config.Model):
@@ -48,6 +63,12 @@ class Policy(config.Model):
     buildable: bool = False
     groups: tuple[Group, ...] = ()
     releases: tuple[Release, ...] = ()
+    unused: tuple[Unused, ...] = ()
+
+    def unused_in(self, version: str) -> list[Unused]:
+        with suppress(InvalidVersion):
+            return [each for each in self.unused if Version(version) in SpecifierSet(each.versions)]
+        return []
 
     def strict(self) -> "Policy":
         """For our own builds, which must have every feature."""

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from blackwheel.audit.policy import Gpus
+from blackwheel.audit.policy import Range
 from blackwheel.cuda.driver import Pair
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
@@ -67,7 +67,7 @@ class Upstream(Model):
 
 class Module(Model):
     call: Annotated[str, StringConstraints(pattern=r"^[\w.]+:\w+$")]
-    gpus: Gpus = ""
+    gpus: Range = ""
     args: dict[str, Any] = Field(default_factory=dict)
     name: Name | None = None
     models: tuple[str, ...] = ()

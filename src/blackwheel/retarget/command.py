@@ -74,7 +74,10 @@ def account(result: Result) -> Iterator[str]:
     for name, facts in result.changed.items():
         where = "moved to a new segment" if facts.moved else "written in place"
         ptxas = " and ".join(facts.ptxas)
-        yield f"  {name}: {counted(facts.units, 'unit')} compiled by ptxas {ptxas}, {where}"
+        if facts.units:
+            yield f"  {name}: {counted(facts.units, 'unit')} compiled by ptxas {ptxas}, {where}"
+        for what, evidence in (facts.dropped or {}).items():
+            yield f"  {name}: dropped the PTX of {what}, which is never run here. {evidence}"
     for name, reason in result.refused.items():
         yield f"  {name} was not changed: {reason}"
     if result.lost:

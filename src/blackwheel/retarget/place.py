@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from blackwheel.audit.policy import covers
 from blackwheel.cuda import encode, fatbin, loader
 from blackwheel.cuda.arch import ALL_GPUS, Arch
 from blackwheel.cuda.loader import Status
@@ -39,10 +40,10 @@ def _what_fits(work: Work, gpus: Sequence[Arch], keep_all: bool) -> list[fatbin.
     """The most old images that fit beside the new: all; all but others' SASS; or only ours."""
     unit = work.unit
     chosen = [loader.choose(unit.images, gpu) for gpu in gpus]
-    ours = [e for e in unit.entries if e.image.kind == fatbin.SASS and e.image in chosen]
-    with_ptx = [e for e in unit.entries if e.image.kind != fatbin.SASS or e.image in chosen]
+    ours = [e for e in work.entries if e.image.kind == fatbin.SASS and e.image in chosen]
+    with_ptx = [e for e in work.entries if e.image.kind != fatbin.SASS or e.image in chosen]
     room = unit.size - fatbin.UNIT.size - sum(map(len, _compiled(work)))
-    for kept in [list(unit.entries)] + ([] if keep_all else [with_ptx, ours]):
+    for kept in [work.entries] + ([] if keep_all else [with_ptx, ours]):
         if sum(len(entry.header) + entry.payload.size for entry in kept) <= room:
             return kept
     return None
@@ -52,28 +53,30 @@ def place(
     stream: IO[bytes], host: Library, works: Sequence[Work], gpus: Sequence[Arch], keep_all: bool
 ) -> Placement:
     fitting = [_what_fits(work, gpus, keep_all) for work in works]
-    if any(kept is None for kept in fitting):
-        # Room is no longer short, so nothing has to be dropped.
-        by_offset = {work.unit.offset: work for work in works}
-        move.move_units(
-            stream, host, by_offset, lambda unit: _unit(by_offset[unit.offset], unit.entries)
-        )
-        return Placement(moved=True)
+    chosen = [kept for kept in fitting if kept is not None]
+    if moved := len(chosen) < len(works):
+        # Room is no longer short, so nothing has to be dropped for it.
+        chosen = [work.entries for work in works]
+        at = {work.unit.offset: work for work in works}
+        move.move_units(stream, host, at, lambda u: _unit(at[u.offset], at[u.offset].entries))
+    else:
+        start = host.named(library.FATBIN)[0].offset
+        for work, kept in zip(works, chosen, strict=True):
+            data = _unit(work, kept).ljust(work.unit.size, b"\0")
+            stream.seek(start + work.unit.offset, os.SEEK_SET)
+            stream.write(data)
 
-    start = host.named(library.FATBIN)[0].offset
     lost, slowed = set(), set()
-    for work, kept in zip(works, fitting, strict=True):
-        assert kept is not None
-        data = _unit(work, kept).ljust(work.unit.size, b"\0")
-        stream.seek(start + work.unit.offset, os.SEEK_SET)
-        stream.write(data)
+    for work, kept in zip(works, chosen, strict=True):
         after = [entry.image for entry in kept]
         after += [fatbin.Image(fatbin.SASS, task.arch) for task in work.tasks]
         for gpu in ALL_GPUS:
             was, now = (loader.status(images, gpu, None) for images in (work.unit.images, after))
+            if work.unused and covers(work.unused.gpus, gpu):
+                continue
             if was is not Status.ABSENT and now is Status.ABSENT:
                 lost.add(gpu)
             elif was is Status.NATIVE and now is not Status.NATIVE:
                 slowed.add(gpu)
     stream.flush()
-    return Placement(False, frozenset(lost), frozenset(slowed - lost))
+    return Placement(moved, frozenset(lost), frozenset(slowed - lost))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from blackwheel.audit.classify import classify
+from blackwheel.audit.classify import Placed, classify
+from blackwheel.audit.policy import Unused, covers
 from blackwheel.audit.scan import FileFacts
 from blackwheel.cuda import elf, fatbin, loader
 from blackwheel.cuda.arch import Arch
@@ -28,8 +29,15 @@ _CHUNK = 1 << 22
 
 @dataclass(frozen=True)
 class Work:
+    """A unit gains the images of `tasks`. If it is `unused`, it loses its PTX instead."""
+
     unit: fatbin.Unit
     tasks: tuple[Task, ...]
+    unused: Unused | None = None
+
+    @property
+    def entries(self) -> list[fatbin.Entry]:
+        return [e for e in self.unit.entries if not self.unused or e.image.kind == fatbin.SASS]
 
 
 def needs_work(facts: FileFacts, gpus: Sequence[Arch]) -> bool:
@@ -73,7 +81,23 @@ def check_unsealed(
         raise UnfitError(f"it seems to check its own bytes ({signs[0]})")
 
 
-def plan(facts: FileFacts, host: Library, gpus: Sequence[Arch]) -> list[Work]:
+def _unused(unit: Placed, gpus: Sequence[Arch], rules: Sequence[Unused]) -> Unused | None:
+    """The rule by which none of these GPUs runs it. Some image must be left to register."""
+    images = unit.facts.images
+    if not any(image.kind == fatbin.SASS for image in images):
+        return None
+    taken = [image for gpu in gpus if (image := loader.choose(images, gpu))]
+    for rule in rules:
+        if all(rule.holds(unit.kernels, gpu) for gpu in gpus) and all(
+            image.kind == fatbin.PTX and covers(rule.ptx, image.arch) for image in taken
+        ):
+            return rule
+    return None
+
+
+def plan(
+    facts: FileFacts, host: Library, gpus: Sequence[Arch], unused: Sequence[Unused]
+) -> list[Work]:
     """For each unit, the PTX that the driver would take for each GPU."""
     counted = (unit for gpu in gpus for unit in classify(facts, (), gpu, None))
     if any(unit.facts.relocatable and unit.status is Status.JIT for unit in counted):
@@ -82,8 +106,15 @@ def plan(facts: FileFacts, host: Library, gpus: Sequence[Arch]) -> list[Work]:
     if len(sections) != 1:
         raise UnfitError("its GPU code is not in one section")
     major = facts.cuda[0] if facts.cuda else None
+    linked = (unit for unit in classify(facts, (), gpus[0], None) if not unit.facts.relocatable)
     found = []
     for number, unit in enumerate(fatbin.read_units(elf.content(host.data, sections[0])), 1):
+        if {image.kind for image in unit.images} == {fatbin.LTO_IR}:
+            continue  # as the audit does
+        placed = next(linked)
+        if placed.status is Status.JIT and (rule := _unused(placed, gpus, unused)):
+            found.append(Work(unit, (), rule))
+            continue
         tasks: list[Task] = []
         for gpu in sorted(gpus):
             image = loader.choose(unit.images, gpu)

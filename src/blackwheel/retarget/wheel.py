@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from blackwheel.audit.policy import Unused, policy_for
 from blackwheel.audit.read import Reader
 from blackwheel.audit.scan import FileFacts
 from blackwheel.cuda import elf
@@ -67,6 +68,7 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
             wheel.extract,
             wheel.members,
             _hex_words(wheel) if todo else {},
+            [] if settings.keep_all else policy_for(wheel.project).unused_in(wheel.version),
             scratch,
             settings,
             result,
@@ -101,7 +103,14 @@ def retarget_library(source: Path, out: Path, settings: Settings) -> Result:
     beside = [path.name for path in source.parent.iterdir()]
     with files.scratch_dir() as scratch:
         paths = _retarget(
-            todo, lambda _, to: shutil.copyfile(source, to), beside, {}, scratch, settings, result
+            todo,
+            lambda _, to: shutil.copyfile(source, to),
+            beside,
+            {},
+            [],
+            scratch,
+            settings,
+            result,
         )
         _copy(paths.get(source.name, source), result.output)
     shutil.copymode(source, result.output)
@@ -144,6 +153,7 @@ def _retarget(
     extract: Callable[[str, Path], object],
     neighbours: Collection[str],
     hex_words: Mapping[bytes, str],
+    unused: Sequence[Unused],
     scratch: Path,
     settings: Settings,
     result: Result,
@@ -160,7 +170,7 @@ def _retarget(
                 if stream.read(4) != elf.MAGIC:
                     raise UnfitError("it is a fatbin outside any library")
                 host = Library(file_window(stream))
-                works = survey.plan(facts, host, settings.gpus)
+                works = survey.plan(facts, host, settings.gpus, unused)
                 survey.check_unsealed(facts.path, host, neighbours, hex_words)
                 planned.append((facts.path, path, stream, host, works))
             except UnfitError as reason:
@@ -186,7 +196,11 @@ def _retarget(
             result.lost |= placed.lost
             result.slowed = (result.slowed | placed.slowed) - result.lost
             versions = sorted({task.ptxas.version for work in works for task in work.tasks})
+            dropped = [work.unused for work in works if work.unused]
             result.changed[name] = RetargetedLibrary(
-                units=len(works), moved=placed.moved, ptxas=tuple(versions)
+                units=len(works) - len(dropped),
+                moved=placed.moved,
+                ptxas=tuple(versions),
+                dropped={rule.name: rule.evidence for rule in dropped} or None,
             )
         return paths

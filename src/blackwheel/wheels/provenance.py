@@ -49,6 +49,8 @@ class RetargetedLibrary(Stored):
     units: int
     moved: bool
     ptxas: tuple[str, ...]
+    dropped: dict[str, str] | None = None
+    """What the GPUs never run, with the evidence. Its PTX was taken out."""
 
 
 class Retargeting(Stored):
