@@ -13,7 +13,7 @@ from pydantic import Field
 
 from blackwheel import packages
 from blackwheel.audit import remedies
-from blackwheel.audit.policy import Gpus, covers, policy_for
+from blackwheel.audit.policy import Range, covers, policy_for
 from blackwheel.cuda.arch import Arch, parse_gpu
 from blackwheel.cuda.driver import Driver, dotted, first_release, parse_driver
 from blackwheel.doctor import log_text
@@ -36,7 +36,7 @@ class Rule(config.Model):
     any: tuple[str, ...]
     context: tuple[str, ...] = Field((), alias="with")
     detail: re.Pattern[str] | None = None
-    gpus: Gpus = ""
+    gpus: Range = ""
     by: tuple[str, ...] = ()
     cause: str
     next: str
