@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import trimming
 from joining import joined
 
 PACKAGE = "flashinfer_jit_cache"
@@ -51,13 +52,18 @@ def build_wheel(
     from flashinfer.jit import build_jit_specs
     from wheel.wheelfile import WheelFile
 
-    chosen = {spec.name: spec for spec in specs(json.loads(os.environ["BLACKWHEEL_MODULES"]))}
+    modules, version = json.loads(os.environ["BLACKWHEEL_MODULES"]), os.environ["JIT_CACHE_VERSION"]
+    chosen = {spec.name: spec for spec in specs(modules)}
+    # Only vLLM's answers have names. A module that a recipe asks for by hand stays whole.
+    asked = {module.get("name") for module in modules}
     for spec in chosen.values():
-        spec.sources = joined(spec, Path("build", "joined", spec.name).resolve())
+        folder = Path("build", "joined", spec.name).resolve()
+        if spec.name in asked and version.partition("+")[0] in trimming.VERSIONS:
+            spec.sources = trimming.trimmed(spec, folder)
+        spec.sources = joined(spec, folder)
     if chosen:
         build_jit_specs(list(chosen.values()), verbose=True, skip_prebuilt=False)
 
-    version = os.environ["JIT_CACHE_VERSION"]
     archs = sorted(f"sm{major}{minor}" for major, minor in CompilationContext().TARGET_CUDA_ARCHS)
     tag = f"py3-none-linux_{platform.machine()}"
     name, info = f"{PACKAGE}-{version}-{tag}.whl", f"{PACKAGE}-{version}.dist-info"
