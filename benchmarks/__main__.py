@@ -5,11 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import audit, build, image, retarget, serve
+from benchmarks import audit, build, image, package, retarget, serve, workstation
 
 QUICK = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
 # The others run only when named.
-BENCHMARKS = QUICK | {"rebuild": build.rebuild, "memory": build.memory, "image": image.run}
+BENCHMARKS = QUICK | {
+    "rebuild": build.rebuild,
+    "memory": build.memory,
+    "image": image.run,
+    "package": package.launcher,
+    "workstation": workstation.run,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=" or ".join(BENCHMARKS))

@@ -14,6 +14,7 @@ from blackwheel.wheels.archive import Wheel
 
 PIN = ("vllm", "0.15.1", "d3810299d331fc1031c8a2a9886f1f0e0cc2f14ddad284d337174324b1c83e92")
 ROUNDS = 7
+MOST_MIB = 200
 BASELINE = 'unzip -q "$1" -d "$2" && find "$2" -name "*.so" -exec "$3" -lelf -lptx {} ";" 2>&1'
 
 
@@ -39,14 +40,14 @@ def run(folder: Path) -> Iterator[Line]:
     baseline, one = (sorted(costs)[ROUNDS // 2] for costs in (theirs, ours))
     speed, memory = baseline.wall / one.wall, max(cost.mib for cost in ours)
     yield f"audit {one.wall:.2f} s, baseline {baseline.wall:.2f} s: {speed:.1f} times", speed >= 5
-    yield f"audit memory {memory:.0f} MiB", memory <= 400
+    yield f"audit memory {memory:.0f} MiB", memory <= MOST_MIB
 
     (folder / "ten").mkdir()
     for number in range(10):
         (folder / "ten" / f"{number}-{wheel.name}").symlink_to(wheel)
     many = _audit(folder / "ten")
     yield f"ten wheels: {many.wall / one.wall:.1f} times as long", many.wall <= 10 * one.wall
-    yield f"ten wheels: {many.mib:.0f} MiB", many.mib <= 1.25 * memory
+    yield f"ten wheels: {many.mib:.0f} MiB", many.mib <= MOST_MIB
 
     # In another process, because a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
@@ -56,4 +57,4 @@ def run(folder: Path) -> Iterator[Line]:
     large.unlink()
     yield f"a tenfold wheel: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
     # Its list of members grows, and every thread meets the largest image at the same time.
-    yield f"a tenfold wheel: {ten.mib:.0f} MiB", ten.mib <= 400
+    yield f"a tenfold wheel: {ten.mib:.0f} MiB", ten.mib <= MOST_MIB

@@ -73,7 +73,7 @@ def memory(folder: Path) -> Iterator[Line]:
     if machine.free_memory() > LIMIT:
         raise SystemExit("Run this under `systemd-run --user --scope -p MemoryMax=12G`.")
     plan = make_plan(Request(arch=ARCH, recipe=recipe.DEFAULTS[0]))
-    history, whole = plan.packages[0].compile.history, _graph(plan)
+    history, whole = plan.machines.history, _graph(plan)
     largest = sorted(whole.steps, key=lambda s: history.guess(f"vllm/{s.name}", s.is_cuda)[1])[-5:]
     changed = _touching(plan, largest, folder)
     record = _build(folder, "--only", "vllm", "--jobs", "8", "--patch", changed)

@@ -15,6 +15,7 @@ Line = tuple[str, bool]
 class Cost(NamedTuple):
     wall: float
     mib: float
+    cpu: float
 
 
 def measure(*argv: str | Path, statuses: Sequence[int] = (0,), **options: object) -> Cost:
@@ -24,4 +25,5 @@ def measure(*argv: str | Path, statuses: Sequence[int] = (0,), **options: object
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode not in statuses:
         raise subprocess.CalledProcessError(child.returncode, argv)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    cpu = usage.ru_utime + usage.ru_stime
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, cpu)

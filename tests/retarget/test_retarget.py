@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from blackwheel import api
 from blackwheel.cuda import elf, fatbin
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.window import Window
@@ -11,7 +12,9 @@ from blackwheel.net import programs
 from blackwheel.retarget import ptxas
 from blackwheel.retarget.ptxas import UnfitError, checked_options
 from blackwheel.system.files import sha256_file
+from blackwheel.system.home import home
 from support.cli import audit_one, blackwheel, error_of
+from support.homes import make_home
 from support.nvcc import named
 from support.wheels import assert_true_record, contents, make_wheel
 
@@ -226,3 +229,18 @@ def test_a_cached_image_is_for_one_encoder_and_one_ptxas(nvcc, monkeypatch, chan
         others = [p.model_copy(update={"sha256": {}}) for p in programs.versions("ptxas")]
         monkeypatch.setattr(programs, "versions", lambda _: others)
     assert key() != before
+
+
+def test_a_long_unit_gets_threads_and_the_same_bytes_on_any_machine(nvcc, tmp_path, monkeypatch):
+    monkeypatch.setattr(ptxas, "_LONG_PTX", 0)
+    many = "".join(named(f"kernel{number}") for number in range(12))
+    library = nvcc.link(nvcc.compile("compute_80", source=many), nvcc.compile("compute_80"))
+    results = []
+    for jobs in (1, 8):
+        monkeypatch.setenv("BLACKWHEEL_HOME", str(make_home(tmp_path / f"{jobs}", home())))
+        done = api.retarget(library, gpu="sm_120", out=tmp_path / f"out{jobs}", jobs=jobs)
+        results.append(done.results[0].output.read_bytes())
+        assert (len(done.results[0].compiled), done.audit.passed) == (2, True)
+    assert results[0] == results[1]
+    log = "".join(path.read_text() for path in home().glob("logs/retarget*"))
+    assert (log.count("unit.ptx"), log.count("--split-compile=4")) == (2, 1)

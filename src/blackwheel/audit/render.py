@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport
+from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport, overall
 from blackwheel.cuda.loader import Status
 from blackwheel.system.console import counted, printable
 from blackwheel.system.table import table
@@ -46,7 +46,7 @@ def _column(report: Report, reports: Sequence[Report]) -> str:
 
 
 def _overall(reports: Sequence[Report]) -> str:
-    whole = Report(reports[0].gpu, None, sum((report.wheels for report in reports), ()))
+    whole = overall(reports)
     if len(reports) > 1:
         each = ", ".join(f"{_column(report, reports)} {report.verdict}" for report in reports)
     else:

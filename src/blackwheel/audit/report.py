@@ -85,6 +85,11 @@ class Report:
         return self.verdict is Verdict.NATIVE or (allow_jit and self.verdict is Verdict.JIT)
 
 
+def overall(reports: Sequence[Report]) -> Report:
+    """One report whose verdict is the worst of these."""
+    return Report(reports[0].gpu, None, sum((report.wheels for report in reports), ()))
+
+
 def _counts(tally: Tally) -> dict[str, int]:
     return {
         status.value: tally.units.get(status, 0)

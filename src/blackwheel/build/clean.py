@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,3 +92,13 @@ def free(part: Part) -> None:
         for stamp in (path / ".complete", *path.glob("*/.complete")):
             stamp.unlink(missing_ok=True)
         files.remove(path)
+
+
+def clean(*, everything: bool, dry_run: bool) -> list[tuple[Part, bool]]:
+    """Each part, and whether it goes."""
+    with nullcontext() if dry_run else no_run():
+        parts = [(part, everything or part.name in CHEAP) for part in survey()]
+        for part, goes in parts:
+            if goes and not dry_run:
+                free(part)
+    return parts

@@ -2,6 +2,7 @@
 
 import shlex
 
+from blackwheel.build.estimate import Estimate
 from blackwheel.build.package_plan import PackagePlan
 from blackwheel.build.plan import Plan
 from blackwheel.net.download import redact
@@ -9,7 +10,7 @@ from blackwheel.packages import kernel_library
 from blackwheel.recipes.recipe import Module
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, time: Estimate) -> str:
     pins = ", ".join(f"{name}=={version}" for name, version in plan.recipe.pins.items())
     tools = plan.toolchain
     lines = [
@@ -21,6 +22,7 @@ def describe(plan: Plan) -> str:
         f"python     {plan.environment.lock_file}" + (f" ({pins})" if pins else ""),
         f"retarget   {'on' if plan.request.retarget else 'off'}",
         f"index      {plan.tree.path}",
+        f"time       {time}",
     ]
     if plan.request.distribute:
         lines.append(f"scheduler  {plan.request.distribute.url}")

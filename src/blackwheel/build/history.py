@@ -1,4 +1,4 @@
-"""Each file's compile time and peak memory: the recipe's figures, then this machine's."""
+"""Each file's CPU time and peak memory: the recipe's figures, then this machine's."""
 
 import json
 from contextlib import suppress
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from blackwheel.system import files
 from blackwheel.system.home import home
-from blackwheel.system.schedule import Outcome
 
 _MARGIN = 1.1
+_ENOUGH_SECONDS = 300
 _UNKNOWN_CUDA, _UNKNOWN_HOST = (60.0, 2048.0), (10.0, 512.0)
 
 
@@ -25,6 +25,23 @@ class History:
         self._path = home() / "history" / f"{recipe}.json"
         self._first_guess = _read(shipped) if shipped else {}
         self._measured = _read(self._path)
+        both = self._first_guess.keys() & self._measured.keys()
+        here, there = (
+            sum(rows[n][0] for n in both) for rows in (self._measured, self._first_guess)
+        )
+        self._pace = here / there if there >= _ENOUGH_SECONDS else 1
+
+    @staticmethod
+    def name(stage: str, package: str, file: str) -> str:
+        return f"{package}/{file}" if stage == "compile" else f"{stage}:{package}/{file}"
+
+    def names(self, prefix: str, *, everywhere: bool = False) -> list[str]:
+        """The recipe's list comes first, since this machine's keeps files of older builds."""
+        shipped, own = (
+            [name for name in rows if name.startswith(prefix)]
+            for rows in (self._first_guess, self._measured)
+        )
+        return shipped + own if everywhere else shipped or own
 
     def guess(self, name: str, is_cuda: bool) -> tuple[float, int]:
         """Seconds and bytes."""
@@ -33,10 +50,11 @@ class History:
             or self._first_guess.get(name)
             or (_UNKNOWN_CUDA if is_cuda else _UNKNOWN_HOST)
         )
+        seconds *= 1 if name in self._measured else self._pace
         return max(seconds, 0.1), int(mib * _MARGIN * 2**20)
 
-    def note(self, name: str, outcome: Outcome) -> None:
+    def note(self, name: str, cpu: float, memory: int) -> None:
         self._measured = _read(self._path)
-        self._measured[name] = round(outcome.cpu, 1), round(outcome.memory / 2**20)
+        self._measured[name] = round(cpu, 1), round(memory / 2**20)
         rows = {key: {"seconds": s, "mib": m} for key, (s, m) in sorted(self._measured.items())}
         files.write_json(self._path, {"format": 1, "files": rows})

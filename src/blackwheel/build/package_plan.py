@@ -7,7 +7,6 @@ from pathlib import Path
 from blackwheel.audit.policy import Policy, policy_for
 from blackwheel.build import modules, variables
 from blackwheel.build.backend import Backend
-from blackwheel.build.history import History
 from blackwheel.build.launcher import Launcher
 from blackwheel.build.request import Request
 from blackwheel.build.stages.assemble import Assemble
@@ -196,17 +195,11 @@ def plan_package(
         subdirectory=package.subdirectory or "",
         launcher=launcher,
     )
-    shipped = common.recipe.measurements
-    history = History(common.folder.name, recipes.locate(path, shipped) if shipped else None)
     compile_stage = Compile(
         patching=_patching(common, package, upstream),
         backend=backend,
         toolchain=tools.digest,
         needs=tuple(earlier[need].compile for need in package.needs),
-        limits=common.limits,
-        history=history,
-        workers=request.distribute,
-        worker_jobs=request.jobs,
     )
     own_policy = package.policy and config.load(recipes.locate(path, package.policy), Policy)
     policy, ptxas = (own_policy or policy_for(package.name)).strict(), programs.versions("ptxas")

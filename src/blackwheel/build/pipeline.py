@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from blackwheel.audit.gate import Admitted
+from blackwheel.build import compiling
 from blackwheel.build.graph import Graph
+from blackwheel.build.history import History
 from blackwheel.build.launcher import read_changes
 from blackwheel.build.package_plan import PackagePlan
 from blackwheel.build.plan import Plan
@@ -46,6 +48,9 @@ class Pipeline:
             self._load(each, products)
         with self.recorder.stage("publish"):
             published = publish.publish(plan.tree, admitted, plan.stack, rebuilt=True)
+        for each in () if plan.machines.workers else todo:
+            name = History.name("stages", each.name, "all")
+            plan.machines.history.note(name, self.recorder.record.serial_cpu(each.name), 0)
         listed = plan.tree.read().files
         for entry, name in zip(self.entries.values(), published.names, strict=True):
             entry.wheel, entry.sha256, entry.size = name, listed[name].sha256, listed[name].size
@@ -90,9 +95,19 @@ class Pipeline:
                         graphs.append((each, result))
                     else:
                         self._keep(each, result)
-            for each, graph in graphs:
-                with stage("compile", each.name):
-                    self._keep(each, each.compile.run(graph, self.recorder))
+            self._compile_graphs(graphs)
+
+    def _compile_graphs(self, graphs: list[tuple[PackagePlan, Graph]]) -> None:
+        machines, recorder = self.plan.machines, self.recorder
+        pairs = [(each.backend, graph) for each, graph in graphs]
+        if together := len(graphs) > 1:
+            with recorder.stage("compile"):
+                compiling.fill_cache(pairs, machines, recorder)
+        for each, graph in graphs:
+            with recorder.stage("compile", each.name):
+                if not together:
+                    compiling.fill_cache(pairs, machines, recorder)
+                self._keep(each, each.compile.finish(graph, machines, recorder))
 
     def _keep(self, package: PackagePlan, wheel: Path) -> None:
         launcher = package.backend.launcher
@@ -127,6 +142,8 @@ class Pipeline:
             result = package.retarget.run(wheel.path, out, self.log)
             for outcome in result.compiled:
                 self.recorder.add_file(package.name, "retarget", outcome, cached=False)
+                name = History.name("retarget", package.name, outcome.name)
+                self.plan.machines.history.note(name, outcome.cpu, outcome.memory)
             self.recorder.add_memory(result.memory)
             return stamp.keep(result.output)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from blackwheel.audit.inputs import parse_machine
 from blackwheel.build import toolchain
+from blackwheel.build.compiling import Machines
+from blackwheel.build.history import History
 from blackwheel.build.package_plan import Common, PackagePlan, plan_package
 from blackwheel.build.request import Request
 from blackwheel.build.stages.base import Limits
@@ -29,6 +31,7 @@ _MEMORY_PER_JOB = 1 << 30
 @dataclass(frozen=True)
 class Plan(Common):
     packages: tuple[PackagePlan, ...]
+    machines: Machines
 
     @property
     def stack(self) -> Stack:
@@ -91,7 +94,10 @@ def make_plan(request: Request) -> Plan:
     planned: dict[str, PackagePlan] = {}
     for package in selected:
         planned[package.name] = plan_package(common, package, planned)
-    return Plan(**vars(common), packages=tuple(planned.values()))
+    shipped = recipes.locate(path, recipe.measurements) if recipe.measurements else None
+    history = History(folder.name, shipped)
+    machines = Machines(common.limits, history, request.distribute, request.jobs)
+    return Plan(**vars(common), packages=tuple(planned.values()), machines=machines)
 
 
 def _selected(recipe: Recipe, request: Request) -> list[Package]:

@@ -1,6 +1,7 @@
 """The JSON record that each run leaves, good or bad. docs/build.md explains each key."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -62,16 +63,23 @@ class Record(Stored):
     peak_memory: int = 0
     changes: list[str] = []  # noqa: RUF012
 
+    def serial_cpu(self, package: str) -> float:
+        """The CPU time of a package's stages, less that of the files that ran inside them."""
+        stages = [each for each in self.stages if each.package == package]
+        inside = (f for f in self.files if any(s.start <= f.start < s.end for s in stages))
+        return max(sum(each.cpu for each in stages) - sum(file.cpu for file in inside), 0)
+
+
+def records(runs: Path) -> Iterator[Record]:
+    """Those that can be read, newest first."""
+    for path in sorted(runs.glob("*/record.json"), reverse=True):
+        with suppress(OSError, ValueError):
+            yield Record.model_validate_json(path.read_bytes())
+
 
 def last_published(runs: Path, like: Record) -> Record | None:
-    for path in sorted(runs.glob("*/record.json"), reverse=True):
-        try:
-            other = Record.model_validate_json(path.read_bytes())
-        except (OSError, ValueError):
-            continue
-        if (other.recipe, other.target, other.status) == (like.recipe, like.target, "published"):
-            return other
-    return None
+    wanted = like.recipe, like.target, "published"
+    return next((r for r in records(runs) if (r.recipe, r.target, r.status) == wanted), None)
 
 
 def changes(before: Record | None, now: Record) -> Iterator[str]:

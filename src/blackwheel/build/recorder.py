@@ -3,7 +3,7 @@
 import os
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -65,7 +65,7 @@ class Recorder:
             )
         )
 
-    def add_memory(self, samples: list[tuple[float, int]]) -> None:
+    def add_memory(self, samples: Sequence[tuple[float, int]]) -> None:
         """Keep the highest sample of each stretch, so that no peak is lost."""
         size = len(samples) // _MOST_SAMPLES + 1
         for at in range(0, len(samples), size):

@@ -1,12 +1,12 @@
 """`blackwheel audit`."""
 
 import json
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from blackwheel import api
 from blackwheel.cli import options
 from blackwheel.errors import InputError
 
@@ -39,40 +39,29 @@ def audit(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the kernels.")] = False,
     as_json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Say whether a wheel runs on a GPU, kernel by kernel."""
-    from blackwheel.audit import inputs, judge, referee, render, report
-    from blackwheel.audit.policy import NO_POLICY, Policy
-    from blackwheel.audit.remedies import Remedies
-    from blackwheel.system import config
+    from blackwheel.audit import render
 
     if as_json and markdown:
         raise InputError("--json and --markdown exclude each other.", "Give one of them.")
-    gpus, version = options.machines(gpu, driver)
-    rules = config.load(policy, Policy) if policy else None
-    with ExitStack() as stack:
-        subjects = [subject for each in what for subject in inputs.resolve(each, platform, stack)]
-        if len(subjects) == 1 and subjects[0].unread:
-            remedy = Remedies(
-                subjects[0], NO_POLICY, gpus[0], options.oldest(version), subjects[0].platform
-            ).build
-            raise InputError(f"{subjects[0].name}: {subjects[0].unread}", remedy)
-        reports = judge.audit(
-            inputs.without(subjects, skip or ()),
-            gpus,
-            version,
-            cuobjdump=referee.install() if cuobjdump else None,
-            policy=rules,
-            with_kernels=verbose,
-            allow_jit=allow_jit,
-        )
-    if find_version:
-        from blackwheel.audit import releases
-
-        reports = releases.with_releases(reports)
+    found = api.audit(
+        what,
+        gpu=gpu,
+        driver=driver,
+        platform=platform,
+        allow_jit=allow_jit,
+        cuobjdump=cuobjdump,
+        policy=policy,
+        skip=skip,
+        find_version=find_version,
+        verbose=verbose,
+        progress=options.progress(quiet),
+    )
     if as_json:
-        print(json.dumps(report.reports_json(reports), indent=2))
+        print(json.dumps(found.as_json(), indent=2))
     else:
-        print((render.as_markdown if markdown else render.as_text)(reports, verbose=verbose))
-    if not all(each.passes(allow_jit=allow_jit) for each in reports):
+        print((render.as_markdown if markdown else render.as_text)(found.reports, verbose=verbose))
+    if not found.passed:
         raise typer.Exit(1)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from blackwheel import api
 from blackwheel.cli import options
 from blackwheel.system.console import printable
 
@@ -90,50 +91,46 @@ def build(
         str | None,
         typer.Option(metavar="COMMAND", help="A shell command to run at the end, good or bad."),
     ] = None,
+    quiet: options.Quiet = False,
 ) -> None:
     """Fetch, patch, build, audit and publish the packages named, or else a recipe's."""
-    from blackwheel.build import check, cluster, describe, infer, run
     from blackwheel.build.notify import notifying
-    from blackwheel.build.plan import make_plan
-    from blackwheel.build.request import Request
 
-    with notifying(None if plan else notify) as facts:
-        request = Request(
-            what=what or (),
-            python=python,
-            torch=torch,
-            cuda=cuda,
-            pulls=pr or (),
-            env=options.pairs("--env", env, "NAME=VALUE"),
-            requires=requires or (),
-            arch=arch,
-            recipe=recipe,
-            platform=platform,
-            driver=options.oldest(options.drivers(driver)),
-            only=only or (),
-            modules=modules,
-            models=model or (),
-            jobs=jobs,
-            memory=options.gib(memory),
-            index=index,
-            retarget=retarget,
-            patches=patch or (),
-            skip_patches=skip_patch or (),
-            with_patches=with_patch or (),
-            system_cuda=system_cuda,
-            package_archs=options.pairs("--package-arch", package_arch, "PACKAGE=12.0f"),
-            remote_cache=remote_cache,
-            distribute=cluster.parse_address(distribute) if distribute else None,
-        )
-        planned = make_plan(infer.resolved(request))
-        run.warn_of_the_processor(planned)
-        if plan:
-            print(printable(describe.describe(planned)), flush=True)
-            check.check_sources(planned)
-            return
-        record = run.new_recorder(planned)
-        facts |= {"RECORD": str(record.path), "REPORT": str(record.report)}
-        done = run.build(planned, record)
-        facts["MESSAGE"] = done.install
+    progress = options.progress(quiet)
+    with notifying(None if plan else notify, only_errors=True):
+        variables = options.pairs("--env", env, "NAME=VALUE")
+        archs = options.pairs("--package-arch", package_arch, "PACKAGE=12.0f")
+    asked = api.BuildOptions(
+        arch=arch,
+        recipe=recipe,
+        platform=platform,
+        python=python,
+        torch=torch,
+        cuda=cuda,
+        pr=pr,
+        env=variables,
+        requires=requires,
+        driver=driver,
+        only=only,
+        modules=modules,
+        model=model,
+        jobs=jobs,
+        memory=memory,
+        index=index,
+        retarget=retarget,
+        patch=patch,
+        skip_patch=skip_patch,
+        with_patch=with_patch,
+        system_cuda=system_cuda,
+        package_arch=archs,
+        remote_cache=remote_cache,
+        distribute=distribute,
+    )
+    if plan:
+        planned = api.plan(what, progress=progress, **asked)
+        print(printable(planned.text), flush=True)
+        planned.check(progress=progress)
+        return
+    done = api.build(what, notify=notify, progress=progress, **asked)
     print("Published:" if done.is_new else "Already published, and unchanged:")
     print(*(f"  {name}" for name in done.current.files), "Install with:", done.install, sep="\n")

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from blackwheel.cli import options
+from blackwheel.cuda import choice
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
 from blackwheel.system.console import printable
@@ -33,9 +34,9 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check this machine and what is installed, or explain a log. Changes nothing."""
-    gpus, drivers = options.machines(gpu, driver, assume=not log)
+    gpus, drivers = choice.machines(gpu, driver, assume=not log)
     if log:
-        is_good = _log(log, gpus[0] if gpus else None, options.oldest(drivers), python, as_json)
+        is_good = _log(log, gpus[0] if gpus else None, choice.oldest(drivers), python, as_json)
     else:
         is_good = _host(gpus, drivers, python, index, as_json)
     if not is_good:

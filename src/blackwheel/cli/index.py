@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from blackwheel import api
 from blackwheel.cli import options
 from blackwheel.cli.options import DEFAULT_INDEX, IndexDir
 from blackwheel.errors import InputError
@@ -36,14 +37,19 @@ def publish(
     allow_no_gpu_code: Annotated[
         bool, typer.Option("--allow-no-gpu-code", help="Take a wheel with no GPU code.")
     ] = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Take any wheels through the audit gate, into the index."""
-    from blackwheel.audit import gate
-    from blackwheel.index import naming, publish
-
-    gpus, version = options.machine(gpu or list(map(str, naming.gpus_of(tree or ""))), driver)
-    admitted = gate.admit_wheels(wheels, gpus, version, allow_jit, allow_no_gpu_code)
-    done = publish.publish(naming.tree_for(index, admitted, gpus, tree), admitted)
+    done = api.publish(
+        wheels,
+        gpu=gpu,
+        driver=driver,
+        index=index,
+        tree=tree,
+        allow_jit=allow_jit,
+        allow_no_gpu_code=allow_no_gpu_code,
+        progress=options.progress(quiet),
+    )
     print(f"Published as set {done.current.number}." if done.is_new else "Already published.")
     print("Install with:", done.install, sep="\n")
 

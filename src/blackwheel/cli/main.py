@@ -22,7 +22,6 @@ from blackwheel.system.home import home
 # Commands import what they need when they run, so that an audit does not pay for a build.
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},

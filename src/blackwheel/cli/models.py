@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from blackwheel import api
 from blackwheel.cli import options
-from blackwheel.errors import InputError
 from blackwheel.system.console import printable
 from blackwheel.system.table import table
 
@@ -62,17 +62,17 @@ def check_model(
         typer.Option(metavar="ENV", help="Judge what this environment has installed instead."),
     ] = None,
     as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Say which kernels and modules a model will use, and whether they are built."""
-    from blackwheel.models import check
-
-    gpus, _ = options.machine(gpu, None)
-    if len(gpus) > 1:
-        raise InputError(
-            f"There are several GPUs to judge for: {', '.join(map(str, gpus))}.",
-            "Name one with --gpu.",
-        )
-    result = check.check_model(model, gpus[0], recipe, modules, python)
+    result = api.check_model(
+        model,
+        gpu=gpu,
+        recipe=recipe,
+        modules=modules,
+        python=python,
+        progress=options.progress(quiet),
+    )
     print(json.dumps(result.as_json(), indent=2) if as_json else printable(_as_text(result)))
-    if result.verdict is not check.Verdict.READY:
+    if not result.passed:
         raise typer.Exit(1)

@@ -6,12 +6,9 @@ from typing import Annotated
 
 import typer
 
-from blackwheel.cuda.arch import DRIVER_CELL, Arch, parse_gpu, parse_gpus
-from blackwheel.cuda.driver import Driver, parse_drivers
 from blackwheel.errors import InputError
-from blackwheel.system.console import say
+from blackwheel.system import console
 
-DEFAULT_GPU = Arch(12, 0)
 DEFAULT_INDEX = Path("wheelhouse")
 
 Gpus = Annotated[
@@ -70,6 +67,7 @@ Requires = Annotated[
     list[str] | None,
     typer.Option("--with", metavar="REQUIREMENT", help="More for the build to import. May repeat."),
 ]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress; warnings stay.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -80,37 +78,5 @@ def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts or ())
 
 
-def gib(value: float | None) -> int | None:
-    return None if value is None else int(min(value, 1 << 20) * 2**30)
-
-
-def drivers(texts: list[str] | None) -> list[Driver]:
-    return list(dict.fromkeys(each for text in texts or () for each in parse_drivers(text)))
-
-
-def oldest(found: list[Driver]) -> Driver | None:
-    """What works with it works with the others."""
-    return min(found, key=lambda driver: driver.branch, default=None)
-
-
-def machines(
-    gpus: list[str] | None, given: list[str] | None, *, assume: bool = True
-) -> tuple[list[Arch], list[Driver]]:
-    """The GPUs and the drivers to judge for. The local driver goes only with the local GPUs."""
-    chosen = [gpu for text in gpus or () for gpu in parse_gpus(text)]
-    given = given or DRIVER_CELL.findall(" ".join(gpus or ()))
-    if not chosen:
-        from blackwheel.system.gpus import local_gpus
-
-        local = local_gpus()
-        chosen = [parse_gpu(gpu.capability) for gpu in local]
-        given = given or [gpu.driver for gpu in local]
-    if not chosen and assume:
-        say(f"no GPU was found here and --gpu was not given: assuming {DEFAULT_GPU}")
-        chosen = [DEFAULT_GPU]
-    return list(dict.fromkeys(chosen)), drivers(given)
-
-
-def machine(gpus: list[str] | None, given: list[str] | None) -> tuple[list[Arch], Driver | None]:
-    chosen, found = machines(gpus, given)
-    return chosen, oldest(found)
+def progress(quiet: bool) -> console.Progress:
+    return console.warnings_to_stderr if quiet else console.to_stderr

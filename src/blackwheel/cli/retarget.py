@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from blackwheel import api
 from blackwheel.cli import options
 from blackwheel.system.console import printable
 
@@ -27,25 +28,28 @@ def retarget(
     ] = False,
     jobs: options.Jobs = None,
     memory: options.Memory = None,
+    quiet: options.Quiet = False,
 ) -> None:
     """Compile a wheel's PTX now, so that the driver does not have to."""
-    from blackwheel.audit import gate, render
-    from blackwheel.audit.report import Verdict
-    from blackwheel.index import naming, publish
-    from blackwheel.retarget import command
-    from blackwheel.retarget.wheel import Settings
+    from blackwheel.audit import render
+    from blackwheel.retarget.command import account
 
-    gpus, version = options.machine(gpu, driver)
-    settings = Settings(gpus, jobs, options.gib(memory), keep_all)
-    done = command.retarget(what, platform, out, settings, version, wheels_only=bool(index))
-    print(render.as_text(done.reports))
+    done = api.retarget(
+        what,
+        gpu=gpu,
+        driver=driver,
+        platform=platform,
+        out=out,
+        index=index,
+        keep_all=keep_all,
+        jobs=jobs,
+        memory=memory,
+        progress=options.progress(quiet),
+    )
+    print(render.as_text(done.audit.reports))
     for result in done.results:
-        print("", *map(printable, command.account(result)), sep="\n")
-    if not all(report.passes() for report in done.reports):
+        print("", *map(printable, account(result)), sep="\n")
+    if done.published:
+        print("\nPublished. Install with:", done.published.install, sep="\n")
+    if not done.audit.passed:
         raise typer.Exit(1)
-    if index:
-        accepted = (Verdict.NATIVE, Verdict.NO_GPU_CODE)
-        admitted = [gate.admit(*wheel, accepted, "Nothing was published.") for wheel in done.wheels]
-        tree = naming.tree_for(index, admitted, gpus)
-        published = publish.publish(tree, admitted, rebuilt=True)
-        print("\nPublished. Install with:", published.install, sep="\n")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from blackwheel.cli import options
-from blackwheel.errors import InputError
 from blackwheel.packages import engine
 from blackwheel.system.console import printable
 
@@ -66,12 +65,5 @@ def smoke(
     if as_json:
         checks = [asdict(each) for each in results]
         print(json.dumps({"schema": 1, **smoke.machine(program), "checks": checks}, indent=2))
-    outcomes = {each.result for each in results}
-    if "fail" in outcomes:
+    if not smoke.passed(results):
         raise typer.Exit(1)
-    if "pass" not in outcomes:
-        raise InputError(
-            f"No check could run: {results[0].reason}.",
-            "Run this on the GPU machine, with --python naming the environment that has "
-            f"{engine.TITLE}.",
-        )

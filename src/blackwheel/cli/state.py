@@ -1,12 +1,12 @@
 """`blackwheel recipe` and `blackwheel clean`."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from blackwheel.cli import options
+from blackwheel.cuda import choice
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
 from blackwheel.system.console import printable, size_text
@@ -51,7 +51,7 @@ def new(
         what=what,
         arch=arch,
         platform=platform,
-        driver=options.oldest(options.drivers(driver)),
+        driver=choice.oldest(choice.drivers(driver)),
         python=python,
         torch=torch,
         cuda=cuda,
@@ -128,12 +128,9 @@ def clean(
     """Show the build state's disk use, and remove the build trees. Never touches an index."""
     from blackwheel.build import clean
 
-    rows = []
-    with nullcontext() if dry_run else clean.no_run():
-        for part in clean.survey():
-            goes = everything or part.name in clean.CHEAP
-            if goes and not dry_run:
-                clean.free(part)
-            fate = ("would be removed" if dry_run else "removed") if goes else "kept"
-            rows.append([part.name, part.holds, size_text(part.size), fate])
+    gone = "would be removed" if dry_run else "removed"
+    rows = [
+        [part.name, part.holds, size_text(part.size), gone if goes else "kept"]
+        for part, goes in clean.clean(everything=everything, dry_run=dry_run)
+    ]
     print(printable(f"{home()}\n{table(rows)}"))

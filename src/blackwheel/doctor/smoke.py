@@ -106,3 +106,15 @@ def machine(python: Path) -> dict[str, Any]:
         "driver": gpus[0].driver if gpus else None,
         "versions": {"blackwheel": __version__, **versions},
     }
+
+
+def passed(results: Sequence[Result]) -> bool:
+    """It is an error if every check was skipped."""
+    outcomes = {each.result for each in results}
+    if not outcomes & {"pass", "fail"}:
+        raise InputError(
+            f"No check could run: {results[0].reason}.",
+            "Run this on the GPU machine, with --python naming the environment that has "
+            f"{engine.TITLE}.",
+        )
+    return "fail" not in outcomes

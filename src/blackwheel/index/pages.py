@@ -8,7 +8,9 @@ from urllib.parse import quote
 
 import jinja2
 
-from blackwheel.index.manifest import File, Manifest, requirements_name
+from blackwheel.index.manifest import MAIN, File, Manifest, WheelSet, requirements_name
+
+_PROCESSORS = ("x86_64", "aarch64")
 
 
 @functools.cache
@@ -74,9 +76,19 @@ def project_json(
     }
 
 
+def _machines(manifest: Manifest, wheels: WheelSet) -> str:
+    """Each GPU and processor that a set serves, as `sm_121/aarch64`."""
+    found = [manifest.files[name] for name in wheels.files]
+    own = [(file, name) for file in found for name in _PROCESSORS if file.tag.endswith(name)]
+    served = own or [(file, name) for file in found for name in _PROCESSORS]
+    return " ".join(sorted({f"{gpu}/{name}" for file, name in served for gpu in file.gpus}))
+
+
 def front_page(manifests: Mapping[str, Manifest | None]) -> str:
     page = _templates().get_template("front.html")
-    return page.render(manifests=manifests, requirements_name=requirements_name)
+    return page.render(
+        manifests=manifests, requirements_name=requirements_name, machines=_machines, main=MAIN
+    )
 
 
 def tree_pages(manifest: Manifest) -> dict[str, str]:

@@ -45,6 +45,10 @@ class ModelCheck:
     not_seen: tuple[str, ...]
     remedy: str | None
 
+    @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.READY
+
     def as_json(self) -> dict[str, Any]:
         return {"schema": 1, **asdict(self)}
 

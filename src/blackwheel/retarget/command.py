@@ -14,7 +14,7 @@ from blackwheel.system.console import counted
 
 
 @dataclass(frozen=True)
-class Done:
+class Outputs:
     """`wheels` holds each output with its sha256 and its own reports."""
 
     results: list[Result]
@@ -34,7 +34,7 @@ def retarget(
     driver: Driver | None,
     *,
     wheels_only: bool = False,
-) -> Done:
+) -> Outputs:
     subjects = inputs.resolve(what, platform)
     if any(subject.runtimes is not None for subject in subjects):
         raise InputError(
@@ -50,7 +50,7 @@ def retarget(
         raise InputError(f"{what} holds two files of the same name.", "Give them one at a time.")
     out.mkdir(parents=True, exist_ok=True)
     cuobjdump = referee.install()
-    done = Done([], [])
+    done = Outputs([], [])
     for subject in subjects:
         if subject.archive:
             result = retarget_wheel(subject.archive, out, settings)

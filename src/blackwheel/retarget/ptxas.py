@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blackwheel.cuda import encode, fatbin
@@ -33,6 +33,7 @@ RELOCATABLE_REASON = "it is relocatable device code, which only a device link ca
 # First guesses from the size of the PTX; they set the order and the memory claims.
 _BYTES_PER_SECOND = 300_000
 _MEMORY_FLOOR, _MEMORY_PER_BYTE = 200 << 20, 60
+_LONG_PTX, _LONG_SHARE, _SPLIT = 4 << 20, 0.2, "--split-compile=4"
 
 
 class UnfitError(Exception):
@@ -73,6 +74,23 @@ def make_task(name: str, entry: fatbin.Entry, gpu: Arch, cuda_major: int | None)
     inputs = content, entry.image.flags, options, str(arch), ptxas.version
     key = files.digest(files.digest(*inputs), ptxas.sha256, _encoder())
     return Task(name, entry, arch, ptxas, options, key)
+
+
+def with_long_ones_split(tasks: Sequence[Task]) -> list[Task]:
+    """Gives threads to a unit that would still be running when the rest of its library is done.
+
+    ptxas writes the option into the cubin. So it depends on the library alone, and not on this
+    machine's cores or its cache. It costs CPU time, so the other units go without.
+    """
+    total = sum(task.entry.plain_size for task in tasks)
+    return [
+        replace(task, options=(*task.options, _SPLIT), key=files.digest(task.key, _SPLIT))
+        if task.entry.plain_size >= max(_LONG_PTX, total * _LONG_SHARE)
+        and task.ptxas.cuda[0] >= 12
+        and not any("split-compile" in option for option in task.options)
+        else task
+        for task in tasks
+    ]
 
 
 def _pick(image: fatbin.Image, arch: Arch, cuda_major: int | None) -> programs.Program:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from blackwheel.audit.classify import Placed, classify
@@ -125,4 +125,5 @@ def plan(
                 name = f"{facts.path}, unit {number}, {gpu}"
                 tasks.append(ptxas.make_task(name, unit.entry(image), gpu, major))
         found += [Work(unit, tuple(tasks))] if tasks else []
-    return found
+    final = iter(ptxas.with_long_ones_split([task for work in found for task in work.tasks]))
+    return [replace(work, tasks=tuple(next(final) for _ in work.tasks)) for work in found]

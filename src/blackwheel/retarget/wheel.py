@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -41,29 +41,28 @@ class Settings:
     log: Path | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     """`output` is a plain copy of the input if no library changed."""
 
     output: Path
-    changed: dict[str, RetargetedLibrary] = field(default_factory=dict)
-    refused: dict[str, str] = field(default_factory=dict)
-    lost: set[Arch] = field(default_factory=set)
-    slowed: set[Arch] = field(default_factory=set)
-    compiled: list[Outcome] = field(default_factory=list)
-    memory: list[tuple[float, int]] = field(default_factory=list)
+    changed: Mapping[str, RetargetedLibrary]
+    refused: Mapping[str, str]
+    lost: frozenset[Arch]
+    slowed: frozenset[Arch]
+    compiled: Sequence[Outcome] = field(repr=False)
+    memory: Sequence[tuple[float, int]] = field(repr=False)
 
 
 def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool = True) -> Result:
     """Without `relabel`, the wheel keeps its version."""
-    result = Result(out / source.name)
     with Wheel(source) as wheel, files.scratch_dir() as scratch:
         try:
             facts = Reader(settings.gpus).wheel(wheel)
         except DamagedError as error:
             raise error.within(source.name) from error
         todo = [each for each in facts if survey.needs_work(each, settings.gpus)]
-        paths = _retarget(
+        paths, result = _retarget(
             todo,
             wheel.extract,
             wheel.members,
@@ -71,7 +70,7 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
             [] if settings.keep_all else policy_for(wheel.project).unused_in(wheel.version),
             scratch,
             settings,
-            result,
+            out / source.name,
         )
         if not paths:
             _copy(source, result.output)
@@ -80,8 +79,8 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
         step = Retargeting(
             input=NamedFile(name=source.name, sha256=files.sha256_file(source)),
             gpus=tuple(map(str, sorted(settings.gpus))),
-            libraries=result.changed,
-            refused=result.refused,
+            libraries=dict(result.changed),
+            refused=dict(result.refused),
             no_longer_serves=tuple(map(str, sorted(result.lost))),
             now_needs_jit=tuple(map(str, sorted(result.slowed))),
         )
@@ -90,19 +89,19 @@ def retarget_wheel(source: Path, out: Path, settings: Settings, *, relabel: bool
         if version == wheel.version and out.resolve() == source.resolve().parent:
             raise _overwrite_error(source)
         metadata = provenance.metadata_files(wheel.project, version, record)
-        result.output = repack.rewrite(wheel, out, paths, metadata=metadata, version=version)
-    return result
+        output = repack.rewrite(wheel, out, paths, metadata=metadata, version=version)
+    return replace(result, output=output)
 
 
 def retarget_library(source: Path, out: Path, settings: Settings) -> Result:
-    result = Result(out / source.name)
-    if result.output.resolve() == source.resolve():
+    output = out / source.name
+    if output.resolve() == source.resolve():
         raise _overwrite_error(source)
     facts = Reader(settings.gpus).files([(source.name, source)])
     todo = [each for each in facts if survey.needs_work(each, settings.gpus)]
     beside = [path.name for path in source.parent.iterdir()]
     with files.scratch_dir() as scratch:
-        paths = _retarget(
+        paths, result = _retarget(
             todo,
             lambda _, to: shutil.copyfile(source, to),
             beside,
@@ -110,7 +109,7 @@ def retarget_library(source: Path, out: Path, settings: Settings) -> Result:
             [],
             scratch,
             settings,
-            result,
+            out / source.name,
         )
         _copy(paths.get(source.name, source), result.output)
     shutil.copymode(source, result.output)
@@ -156,11 +155,11 @@ def _retarget(
     unused: Sequence[Unused],
     scratch: Path,
     settings: Settings,
-    result: Result,
-) -> dict[str, Path]:
+    output: Path,
+) -> tuple[dict[str, Path], Result]:
     """Plan every library, compile all their units as one batch, then write each library."""
     with ExitStack() as stack:
-        planned = []
+        planned, refused = [], {}
         for number, facts in enumerate(todo):
             path = scratch / f"library-{number}"
             try:
@@ -174,33 +173,31 @@ def _retarget(
                 survey.check_unsealed(facts.path, host, neighbours, hex_words)
                 planned.append((facts.path, path, stream, host, works))
             except UnfitError as reason:
-                result.refused[facts.path] = str(reason)
+                refused[facts.path] = str(reason)
 
         tasks = [task for *_, works in planned for work in works for task in work.tasks]
         if tasks:
             say(f"retarget: {counted(len(tasks), 'image')} to make from PTX")
         log = settings.log or files.new_log("retarget")
         slots = settings.jobs or machine.cores()
-        result.compiled, result.memory = ptxas.compile_all(
-            tasks, scratch, log, slots, settings.memory
-        )
+        compiled, memory = ptxas.compile_all(tasks, scratch, log, slots, settings.memory)
 
-        paths = {}
+        paths, changed = {}, {}
+        lost = slowed = frozenset[Arch]()
         for name, path, stream, host, works in planned:
             try:
                 placed = place.place(stream, host, works, settings.gpus, settings.keep_all)
             except UnfitError as reason:
-                result.refused[name] = str(reason)
+                refused[name] = str(reason)
                 continue
             paths[name] = path
-            result.lost |= placed.lost
-            result.slowed = (result.slowed | placed.slowed) - result.lost
+            lost, slowed = lost | placed.lost, slowed | placed.slowed
             versions = sorted({task.ptxas.version for work in works for task in work.tasks})
             dropped = [work.unused for work in works if work.unused]
-            result.changed[name] = RetargetedLibrary(
+            changed[name] = RetargetedLibrary(
                 units=len(works) - len(dropped),
                 moved=placed.moved,
                 ptxas=tuple(versions),
                 dropped={rule.name: rule.evidence for rule in dropped} or None,
             )
-        return paths
+        return paths, Result(output, changed, refused, lost, slowed - lost, compiled, memory)

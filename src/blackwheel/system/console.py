@@ -1,11 +1,13 @@
-"""Progress on stderr: a live line on a terminal, timestamped lines anywhere else."""
+"""Progress. On stderr, it is a live line on a terminal, and timestamped lines anywhere else."""
 
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
+Progress = Callable[[str], None]
 Update = Callable[[float, str], None]
 _PLAIN_INTERVAL = 60.0
 
@@ -15,9 +17,32 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
-def say(message: str) -> None:
+def to_stderr(message: str) -> None:
     stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
-    print(stamp + printable(message), file=sys.stderr, flush=True)
+    print(stamp + message, file=sys.stderr, flush=True)
+
+
+def warnings_to_stderr(message: str) -> None:
+    if message.startswith("warning:"):
+        to_stderr(message)
+
+
+_listener: ContextVar[Progress | None] = ContextVar("progress", default=to_stderr)
+
+
+@contextmanager
+def reporting(listener: Progress | None) -> Iterator[None]:
+    """Sends this thread's progress to `listener`, or nowhere."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def say(message: str) -> None:
+    if listener := _listener.get():
+        listener(printable(message))
 
 
 def size_text(size: float) -> str:
@@ -37,7 +62,7 @@ def counted(count: int, noun: str) -> str:
 @contextmanager
 def progress(title: str) -> Iterator[Update]:
     """Yield a function that takes the fraction done and a line of detail."""
-    if not sys.stderr.isatty():
+    if _listener.get() is not to_stderr or not sys.stderr.isatty():
         last = time.monotonic()
 
         def log(fraction: float, detail: str) -> None:
@@ -50,14 +75,15 @@ def progress(title: str) -> Iterator[Update]:
         return
 
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
 
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=16),
         TextColumn("{task.fields[detail]}", markup=False),
     )
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(printable(title), total=1.0, detail="")
         yield lambda fraction, detail: bar.update(
             task, completed=fraction, detail=printable(detail)

@@ -100,6 +100,22 @@ def next_job(waiting: Sequence[Job], running: Sequence[Claim], budget: int) -> J
     return next((job for job in fitting if job.seconds <= wait or job.memory <= spare), None)
 
 
+def replay(jobs: Sequence[Job], slots: int, memory: int) -> float:
+    """The seconds that the scheduler would take, if every job kept to its guess."""
+    waiting, now = sorted(jobs, key=lambda job: -job.seconds), 0.0
+    running: list[Claim] = []
+    while waiting or running:
+        while waiting and len(running) < slots:
+            if (job := next_job(waiting, running, int(memory * _HEADROOM))) is None:
+                break
+            waiting.remove(job)
+            running.append(Claim(job.memory, job.seconds))
+        step = min(each.left for each in running)
+        running = [Claim(each.memory, each.left - step) for each in running if each.left > step]
+        now += step
+    return now
+
+
 def ran_out_of_memory(status: int, output: str) -> bool:
     said = _OUT_OF_MEMORY.search(output) and not _SOURCE_ERROR.search(output)
     return status in (-signal.SIGKILL, 137) or bool(said)
