@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import audit, build, image, package, retarget, serve, workstation
+from benchmarks import audit, build, image, package, release, retarget, serve, workstation
 
 QUICK = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
 # The others run only when named.
@@ -15,6 +15,8 @@ BENCHMARKS = QUICK | {
     "image": image.run,
     "package": package.launcher,
     "workstation": workstation.run,
+    "release": release.whole,
+    "lone-unit": release.lone_unit,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

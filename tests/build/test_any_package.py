@@ -90,6 +90,8 @@ def test_a_folder_with_its_own_archs(tmp_path, own_home):
     pip(python, *shlex.split(done.stdout.splitlines()[-1])[1:], "-q")
     assert says(python, LOAD) == "2"  # with CUDA's runtime from NVIDIA's package
     assert "Already published" in build(tmp_path, source).stdout
+    build(tmp_path, source, "--arch=12.1a")
+    assert compiled() == ["general.cu"]  # the other two have the same inputs as for 12.0a
 
     blackwheel("recipe", "new", source, "--out", tmp_path / "kept/my.toml")
     assert str(tmp_path) not in (tmp_path / "kept/my.toml").read_text()

@@ -244,3 +244,12 @@ def test_a_long_unit_gets_threads_and_the_same_bytes_on_any_machine(nvcc, tmp_pa
     assert results[0] == results[1]
     log = "".join(path.read_text() for path in home().glob("logs/retarget*"))
     assert (log.count("unit.ptx"), log.count("--split-compile=4")) == (2, 1)
+
+
+def test_the_two_12x_gpus_share_a_unit(nvcc, tmp_path, own_home):
+    library = nvcc.link(nvcc.compile("compute_80"), nvcc.compile("compute_121", source=named("b")))
+    api.retarget(library, gpu="sm_120", out=tmp_path / "first")
+    done = api.retarget(library, gpu="GB10", out=tmp_path / "second")
+    (result,) = done.results
+    assert (done.audit.passed, len(result.compiled)) == (True, 1)
+    assert [unit[-1] for unit in images(result.output.read_bytes())] == ["sm_120", "sm_121"]

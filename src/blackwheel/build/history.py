@@ -1,6 +1,7 @@
 """Each file's CPU time and peak memory: the recipe's figures, then this machine's."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,8 @@ class History:
 
     @staticmethod
     def name(stage: str, package: str, file: str) -> str:
+        """A retargeted unit costs the same for any GPU."""
+        file = re.sub(r", sm_\d+$", "", file)
         return f"{package}/{file}" if stage == "compile" else f"{stage}:{package}/{file}"
 
     def names(self, prefix: str, *, everywhere: bool = False) -> list[str]:

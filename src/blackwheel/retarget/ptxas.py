@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from blackwheel.cuda import encode, fatbin
-from blackwheel.cuda.arch import Arch
+from blackwheel.cuda.arch import SPARK, Arch
 from blackwheel.cuda.driver import dotted, first_release, release_for_ptx
 from blackwheel.net import programs
 from blackwheel.system import files
@@ -27,6 +27,7 @@ _WITH_VALUE = re.compile(
     r"|opt-level|(def|force)-(load|store)-cache|allow-expensive-optimizations"
     r"|register-usage-level|Ofast-compile|position-independent-code))"
 )
+_SM_120 = Arch(12, 0)
 _RELOCATABLE = {"-c", "--compile-only", "-ewp", "--extensible-whole-program"}
 RELOCATABLE_REASON = "it is relocatable device code, which only a device link can finish"
 
@@ -68,6 +69,8 @@ def _encoder() -> str:
 
 
 def make_task(name: str, entry: fatbin.Entry, gpu: Arch, cuda_major: int | None) -> Task:
+    # ptxas makes the same machine code for both 12.x GPUs, and sm_120's loads on both.
+    gpu = _SM_120 if gpu == SPARK and entry.image.arch.gpu <= _SM_120 else gpu
     arch = Arch(gpu.major, gpu.minor, entry.image.arch.suffix)
     ptxas, options = _pick(entry.image, arch, cuda_major), checked_options(entry.options)
     content = hashlib.sha256(entry.payload.read()).hexdigest()
