@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.measure import BLACKWHEEL, Cost, Line, measure
-from blackwheel.audit import referee
+from blackwheel.audit import crosscheck
 from blackwheel.net import pypi
 from blackwheel.wheels import repack
 from blackwheel.wheels.archive import Wheel
@@ -30,7 +30,7 @@ def _tenfold(wheel: Path, folder: Path) -> Path:
 
 
 def run(folder: Path) -> Iterator[Line]:
-    wheel, cuobjdump = pypi.fetch_pinned(*PIN), referee.install()
+    wheel, cuobjdump = pypi.fetch_pinned(*PIN), crosscheck.install()
     theirs, ours = [], []
     for _ in range(ROUNDS):
         theirs.append(measure("sh", "-c", BASELINE, "sh", wheel, folder / "unzipped", cuobjdump))

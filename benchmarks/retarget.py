@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import BLACKWHEEL, Line, measure
-from blackwheel.audit import referee
+from blackwheel.audit import crosscheck
 from blackwheel.cuda.arch import Arch
 from blackwheel.net import programs, pypi
 from blackwheel.retarget import command
@@ -27,7 +27,7 @@ def run(folder: Path) -> Iterator[Line]:
     with Wheel(pypi.fetch_pinned(*PIN)) as whole:
         others = [n for n in whole.members if n != LIBRARY and not n.startswith(whole.dist_info)]
         wheel = repack.rewrite(whole, folder, dict.fromkeys(others))
-    referee.install()
+    crosscheck.install()
     next(each for each in programs.versions("ptxas") if each.cuda == (13, 2)).install()
     (folder / "tools").symlink_to(home() / "tools")
     usual = os.environ.copy()

@@ -102,7 +102,7 @@ def audit(
     progress: Progress | None = None,
 ) -> Audit:
     """Says whether wheels run on a GPU. One that does not is a result, and no error."""
-    from blackwheel.audit import inputs, judge, referee
+    from blackwheel.audit import crosscheck, inputs, judge
     from blackwheel.audit.policy import NO_POLICY, Policy
     from blackwheel.audit.remedies import Remedies
     from blackwheel.system import config
@@ -118,7 +118,7 @@ def audit(
             inputs.without(subjects, _listed(skip)),
             gpus,
             drivers,
-            cuobjdump=referee.install() if cuobjdump else None,
+            cuobjdump=crosscheck.install() if cuobjdump else None,
             policy=rules,
             with_kernels=verbose,
             allow_jit=allow_jit,

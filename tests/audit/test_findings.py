@@ -147,15 +147,15 @@ def test_what_is_unknown_never_passes(nvcc, tmp_path, code, offset, layout, valu
 
 
 def test_the_referee_overrules_our_reading(nvcc, tmp_path):
-    from blackwheel.audit import referee
+    from blackwheel.audit import crosscheck
     from blackwheel.audit.read import Reader
     from blackwheel.cuda.arch import Arch
 
     library, other = nvcc.library("sm_120"), nvcc.library("sm_120a")
     (facts,) = Reader([Arch(12, 0)]).files([("a", library)])
-    assert referee.disagreement(referee.install(), library, facts) == ""
-    assert "sm_120a: 1 for cuobjdump, 0 for" in referee.disagreement(
-        referee.install(), other, facts
+    assert crosscheck.disagreement(crosscheck.install(), library, facts) == ""
+    assert "sm_120a: 1 for cuobjdump, 0 for" in crosscheck.disagreement(
+        crosscheck.install(), other, facts
     )
 
 

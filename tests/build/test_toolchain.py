@@ -57,7 +57,7 @@ def test_an_arm_host_takes_the_arm_lock_and_the_arm_wheel(programs, toolchain, m
     plan = make_plan(Request(arch="12.1a", system_cuda=True))
     assert {pin.subdir for pin in plan.toolchain.lock.packages} == {"linux-aarch64", "noarch"}
     assert plan.packages[0].patching.fetch.upstream.sha256.startswith("c83a6cbd")
-    assert plan.packages[0].backend.variables.deciding["CUDA_HOME"] == str(toolchain.prefix)
+    assert plan.packages[0].backend.variables.keyed["CUDA_HOME"] == str(toolchain.prefix)
 
 
 def test_another_host_is_refused(monkeypatch):

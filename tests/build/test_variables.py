@@ -27,4 +27,4 @@ def test_a_compiler_s_heap_grows_in_large_steps(toolchain, tmp_path):
 
     assert mib({}) <= 1
     assert mib(plan.packages[0].backend.variables.all) >= 64
-    assert "GLIBC_TUNABLES" not in plan.packages[0].backend.variables.deciding
+    assert "GLIBC_TUNABLES" not in plan.packages[0].backend.variables.keyed

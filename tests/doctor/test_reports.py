@@ -150,7 +150,7 @@ FURTHER = [
     ),
     (
         *("vllm#27542", "RTX PRO 6000", "'.tile::gather4' not supported on .target 'sm_120a'"),
-        *("other-gpus-instruction", "No build mends that"),
+        *("other-gpus-instruction", "No build fixes that"),
     ),
     (
         *("vllm#31740", "GB10", "No supported CUDA architectures found for major versions [10]."),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from blackwheel.audit.scan import FileFacts
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Driver, Pair, driver_for_cuda, first_release
+from blackwheel.cuda.driver import CudaVersion, Driver, driver_for_cuda, first_release
 
 _CUDA = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1\d)(?:[._]?(\d))?(?!\d)")
 _ANY_MINOR = 99
@@ -21,7 +21,9 @@ class Chosen:
     lacking: list[list[str]]
 
 
-def _fitting(versions: set[Pair], gpu: Arch, driver: Driver | None, cuda: Pair | None) -> set[Pair]:
+def _fitting(
+    versions: set[CudaVersion], gpu: Arch, driver: Driver | None, cuda: CudaVersion | None
+) -> set[CudaVersion]:
     able = {each for each in versions if each >= first_release(gpu).cuda}
     if cuda is None:  # any torch that works on this GPU and driver
         runs = {v for v in able if not driver or driver.branch >= (driver_for_cuda(v[0]) or 0)}
@@ -32,10 +34,10 @@ def _fitting(versions: set[Pair], gpu: Arch, driver: Driver | None, cuda: Pair |
 
 
 def choose(
-    files: Sequence[FileFacts], gpu: Arch, driver: Driver | None, cuda: Pair | None
+    files: Sequence[FileFacts], gpu: Arch, driver: Driver | None, cuda: CudaVersion | None
 ) -> Chosen:
     """Their paths differ only in a CUDA version. `cuda` is that of the torch beside them."""
-    families: dict[str, dict[Pair, FileFacts]] = defaultdict(dict)
+    families: dict[str, dict[CudaVersion, FileFacts]] = defaultdict(dict)
     for file in files:
         if file.units and (found := _CUDA.search(file.path)):
             version = int(found[1]), int(found[2] or _ANY_MINOR)

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from blackwheel.audit.scan import LIBRARY_NAME
 from blackwheel.audit.subject import Subject, pinned
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 from blackwheel.errors import DamagedError
 from blackwheel.packages import nvidia
 
@@ -46,7 +46,7 @@ def site_folders(root: Path) -> list[Path]:
     return sorted(sites)
 
 
-def torch_cuda(sites: list[Path]) -> Pair | None:
+def torch_cuda(sites: list[Path]) -> CudaVersion | None:
     paths = filter(Path.is_file, (site / "torch" / "version.py" for site in sites))
     text = "".join(path.read_text(errors="replace") for path in paths)
     match = re.search(r"(?m)^cuda\b.*= *['\"](\d+)\.(\d+)", text)

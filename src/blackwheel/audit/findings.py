@@ -34,7 +34,7 @@ def _where(units: Sequence[Placed]) -> str:
 
 
 @dataclass(frozen=True)
-class Case:
+class WheelOnGpu:
     """One wheel on one GPU and driver."""
 
     remedies: Remedies

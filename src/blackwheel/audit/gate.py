@@ -1,11 +1,11 @@
-"""The gate before an index: the audit, refereed by cuobjdump, for a whole set."""
+"""The gate before an index: the audit, cross-checked with cuobjdump, for a whole set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from blackwheel.audit import judge, referee
+from blackwheel.audit import crosscheck, judge
 from blackwheel.audit.inputs import file_subject
 from blackwheel.audit.policy import Policy
 from blackwheel.audit.report import Report, Verdict, report_json
@@ -72,7 +72,7 @@ def admit_wheels(
     for path in dict.fromkeys(paths):
         if path.suffix != ".whl" or not path.is_file():
             raise InputError(f"{path} is not a wheel file.", "Give the paths of .whl files.")
-        sha256, reports = examine(path, gpus, driver, referee.install())
+        sha256, reports = examine(path, gpus, driver, crosscheck.install())
         refused = next((each for each in reports if each.verdict not in accepted), reports[0])
         steps = [finding.remedy for finding in refused.wheels[0].findings[:1]]
         steps += [f"give {flags[refused.verdict]}"] if refused.verdict in flags else []

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from blackwheel.audit import alternatives, referee, unjudged
+from blackwheel.audit import alternatives, crosscheck, unjudged
 from blackwheel.audit.budget import Budget
 from blackwheel.audit.classify import Placed, classify
-from blackwheel.audit.findings import CURED_BY_DRIVER, Case, has_code
+from blackwheel.audit.findings import CURED_BY_DRIVER, WheelOnGpu, has_code
 from blackwheel.audit.policy import Policy, policy_for
 from blackwheel.audit.read import Reader
 from blackwheel.audit.remedies import Remedies
@@ -110,7 +110,7 @@ def judge(
         units = []
     processor = next((file.processor for file in files if file.processor), subject.platform)
     remedies = Remedies(subject, policy, gpu, driver, processor)
-    case = Case(remedies, chosen.files, units, policy, gpu, driver, chosen.lacking)
+    case = WheelOnGpu(remedies, chosen.files, units, policy, gpu, driver, chosen.lacking)
     findings = case.findings()
     errors = {finding.code for finding in findings if finding.severity is Severity.ERROR}
     if errors:
@@ -142,7 +142,9 @@ def judge(
         findings=tuple(findings),
         oldest_driver=case.oldest_driver() if units and errors <= CURED_BY_DRIVER else None,
         cuda=max(filter(None, (file.cuda for file in chosen.files)), default=None),
-        refereed_images=sum(referee.listed_images(f).total() for f in files) if refereed else None,
+        refereed_images=sum(crosscheck.listed_images(f).total() for f in files)
+        if refereed
+        else None,
         not_judged=tuple(_not_judged(subject, case, bool(errors))),
         project=remedies.project,
         version=subject.version,
@@ -150,7 +152,7 @@ def judge(
     )
 
 
-def _not_judged(subject: Subject, case: Case, is_failing: bool) -> Iterator[str]:
+def _not_judged(subject: Subject, case: WheelOnGpu, is_failing: bool) -> Iterator[str]:
     yield from ["a package that has no wheel"] * bool(subject.unread)
     yield from sorted({kind for file in case.files for kind in file.unjudged})
     if case.idle_libraries() and not is_failing:

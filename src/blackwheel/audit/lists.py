@@ -90,7 +90,7 @@ def _requirements(path: Path, processor: str, found: Listed, above: tuple[Path, 
             except ValueError as error:
                 raise InputError(
                     f"{path}: {line[:80]!r} is not a requirement.",
-                    "Mend that line. To explain a log, use `blackwheel doctor --log`.",
+                    "Fix that line. To explain a log, use `blackwheel doctor --log`.",
                 ) from error
 
 

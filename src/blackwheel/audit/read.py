@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event, get_ident
 from typing import IO
 
-from blackwheel.audit import referee, scan, unjudged
+from blackwheel.audit import crosscheck, scan, unjudged
 from blackwheel.audit.scan import FileFacts
 from blackwheel.errors import DamagedError
 from blackwheel.system import machine
@@ -75,7 +75,7 @@ class Reader(scan.Scope):
         if self.cuobjdump is None:
             return facts
         opened = Path(f"/proc/{os.getpid()}/fd/{stream.fileno()}")
-        return replace(facts, disagreement=referee.disagreement(self.cuobjdump, opened, facts))
+        return replace(facts, disagreement=crosscheck.disagreement(self.cuobjdump, opened, facts))
 
 
 def _each(sizes: dict[str, int], read: Callable[[str], FileFacts | None]) -> list[FileFacts]:

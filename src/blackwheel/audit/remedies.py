@@ -1,4 +1,4 @@
-"""The commands that mend one package, on one platform and driver."""
+"""The commands that fix one package, on one platform and driver."""
 
 import shlex
 from dataclasses import dataclass

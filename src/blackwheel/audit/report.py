@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Driver, Pair, dotted
+from blackwheel.cuda.driver import CudaVersion, Driver, dotted
 from blackwheel.cuda.loader import Status
 
 SCHEMA = 1
@@ -51,7 +51,7 @@ class WheelReport:
     groups: tuple[Tally, ...]
     findings: tuple[Finding, ...]
     oldest_driver: int | None
-    cuda: Pair | None
+    cuda: CudaVersion | None
     refereed_images: int | None
     not_judged: tuple[str, ...] = ()
     project: str = ""

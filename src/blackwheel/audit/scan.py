@@ -8,7 +8,7 @@ from blackwheel.audit import unjudged
 from blackwheel.audit.budget import Budget
 from blackwheel.cuda import elf, fatbin, kernels, loader
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Pair, release_for_ptx
+from blackwheel.cuda.driver import CudaVersion, release_for_ptx
 from blackwheel.cuda.fatbin import LTO_IR, PTX, SASS, Entry, Image
 from blackwheel.cuda.kernels import Code
 from blackwheel.cuda.window import Window
@@ -73,13 +73,13 @@ class FileFacts:
         found = (re.match(r"libcudart\b.*\.so\.(\d+)", name) for name in self.links.needed)
         return max((int(match[1]) for match in found if match), default=None)
 
-    def toolkit(self, gpu: Arch) -> Pair | None:
+    def toolkit(self, gpu: Arch) -> CudaVersion | None:
         """The newest CUDA toolkit that made machine code which this GPU loads."""
         loaded = (unit for unit in self.units if loader.choose(unit.images, gpu))
         return max(filter(None, (unit.code_for(gpu).toolkit for unit in loaded)), default=None)
 
     @property
-    def cuda(self) -> Pair | None:
+    def cuda(self) -> CudaVersion | None:
         """The CUDA version that the file was built with, as far as it tells."""
         made = [code.toolkit for unit in self.units for _, code in unit.code if code.toolkit]
         ptx = (image.version for unit in self.units for image in unit.images if image.kind == PTX)

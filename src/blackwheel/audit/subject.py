@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Subject:
     """Names it to `build`. Empty if no source is known."""
     platform: str | None = None
     environment: str = ""
-    torch_cuda: Pair | None = None
+    torch_cuda: CudaVersion | None = None
     is_listed: bool = False
     """Whether it is one of the packages of an environment, an image or a list."""
     unread: str = ""

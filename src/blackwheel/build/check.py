@@ -48,7 +48,7 @@ def _check_generator(call: str, roots: Sequence[Path], installed: Sequence[str])
     ]
     if not found:
         if module.partition(".")[0] not in installed:
-            raise InputError(f"There is no module {module}, for {call}.", "Mend the recipe's call.")
+            raise InputError(f"There is no module {module}, for {call}.", "Fix the recipe's call.")
     elif not (names := _defined(found[0])) & {name, "*", "__getattr__"}:
         nearest = config.closest(name, sorted(names) or ["another name"])
         raise InputError(f"{module} has no generator {name}.", f"Did you mean {nearest}?")

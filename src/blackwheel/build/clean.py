@@ -16,14 +16,14 @@ from blackwheel.system import files
 from blackwheel.system.home import home
 
 MARKER = ".blackwheel"
-# Each folder of the home: what it holds, and the names of our entries in it.
+# Each folder of the cache directory: what it holds, and the names of our entries in it.
 _KINDS = {
     "work": ("build trees and environments", r".*"),
     "runtimes": (f"{engine.TITLE}, to ask it about models", r"[0-9a-f]{12}"),
     "recipes": ("recipes that were written for a build", r"[0-9a-f]{16}|solved"),
     "answers": ("what models need", r"[0-9a-f]{64}\.json"),
     "checked": ("plans whose patches apply", r"[0-9a-f]{64}"),
-    "certificates": ("your certificate authorities, joined", r"[0-9a-f]{64}\.pem"),
+    "certificates": ("your certificate authorities, in one file", r"[0-9a-f]{64}\.pem"),
     "models": ("copies of configs", r"[0-9a-f]{64}"),
     "ccache": ("compiled files", r"[0-9a-f]|tmp|lock"),
     "sccache": ("compiled files, on Arm", r"[0-9a-f]|preprocessor"),

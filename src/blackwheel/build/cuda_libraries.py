@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from blackwheel.build import manylinux
-from blackwheel.cuda.driver import Pair, dotted
+from blackwheel.cuda.driver import CudaVersion, dotted
 
 # Each library's extra of `cuda-toolkit`, and its folder before CUDA 13.
 _EXTRAS = {
@@ -17,7 +17,7 @@ _EXTRAS = {
 
 
 class CudaLibraries:
-    def __init__(self, cuda: Pair, libraries: Mapping[str, Path]) -> None:
+    def __init__(self, cuda: CudaVersion, libraries: Mapping[str, Path]) -> None:
         self.cuda = cuda
         self._needed = {
             name: {_EXTRAS[stem] for stem in stems if stem in _EXTRAS}

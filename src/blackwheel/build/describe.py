@@ -49,6 +49,6 @@ def _package(package: PackagePlan) -> list[str]:
     models = sorted({model for module in package.modules for model in module.models})
     lines += [f"  model     {model}" for model in models]
     lines += [f"  module    {_module(module)}" for module in package.modules]
-    env = {**package.backend.variables.speed, **package.backend.variables.deciding}
+    env = {**package.backend.variables.speed, **package.backend.variables.keyed}
     env.pop("BLACKWHEEL_MODULES", None)
     return lines + [f"  env       {name}={shlex.quote(env[name])}" for name in sorted(env)]

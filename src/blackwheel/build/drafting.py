@@ -11,7 +11,7 @@ from packaging.version import Version
 from blackwheel.build import run
 from blackwheel.build.plan import make_plan
 from blackwheel.build.request import Request
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 from blackwheel.errors import InputError
 from blackwheel.net import conda
 from blackwheel.recipes import recipe as recipes
@@ -86,7 +86,7 @@ class Writer:
         )
         draft.write()
 
-    def _torch_and_cuda(self, asked: stack.Asked, limits: list[str]) -> tuple[Table, Pair]:
+    def _torch_and_cuda(self, asked: stack.Asked, limits: list[str]) -> tuple[Table, CudaVersion]:
         """The recipe's keys for torch, if it is needed, and the CUDA to build with."""
         usual = self.order.usual
         if not limits:
@@ -152,7 +152,7 @@ class Writer:
 
     def _identify(self, wanted: Wanted, table: Table, name: str, version: str) -> None:
         if wanted.is_named and canonicalize_name(name) != wanted.name:
-            raise InputError(f"That source is of {name}, not of {wanted.name}.", "Mend the name.")
+            raise InputError(f"That source is of {name}, not of {wanted.name}.", "Fix the name.")
         table |= {"name": canonicalize_name(name), "version": Version(version).public}
         table["env"] |= known(table["name"]).env | self.env
         if isinstance(wanted.source, Commit):  # a patch must not change the version

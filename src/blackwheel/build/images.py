@@ -9,7 +9,7 @@ from pathlib import Path
 
 from blackwheel.build.graph import Step
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion, PtxVersion
 from blackwheel.cuda.fatbin import PTX, SASS, Image
 from blackwheel.errors import RefusedError
 from blackwheel.system import process
@@ -65,7 +65,7 @@ def _alone(value: str, words: Sequence[str]) -> str:
     return f"{value},{value.replace('sm_', 'compute_')}"
 
 
-def predicted(words: Sequence[str], cuda: Pair, ptx: Pair) -> tuple[Image, ...]:
+def predicted(words: Sequence[str], cuda: CudaVersion, ptx: PtxVersion) -> tuple[Image, ...]:
     flags: dict[str, list[str]] = {"gencode": [], "arch": [], "code": []}
     for flag, value in _flags(words):
         flags[flag].append(value)

@@ -182,9 +182,9 @@ def plan_package(
     told = variables.for_modules(path, first, module_set, chosen) if package.set_names else {}
     launcher = Launcher.of(folder, archs, tools) if package.launcher else None
     told |= launcher.variables if launcher else {}
-    deciding = variables.deciding(path, package, version, archs, tools, folder, told)
+    keyed = variables.cache_key_variables(path, package, version, archs, tools, folder, told)
     running = variables.with_speed(
-        deciding, tools, common.environment.folder, folder, common.limits.jobs, request.remote_cache
+        keyed, tools, common.environment.folder, folder, common.limits.jobs, request.remote_cache
     )
     backend = Backend(
         name=package.name,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Target:
     processor: str
     python: str
     torch: str | None
-    cuda: Pair
+    cuda: CudaVersion
     archs: tuple[Arch, ...]
     is_tied: bool = False
     """Whether the wheels work with this torch alone, and must say so themselves."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from blackwheel.audit import referee
+from blackwheel.audit import crosscheck
 from blackwheel.build.emulation import Emulator
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 from blackwheel.errors import InputError
 from blackwheel.net import conda
 from blackwheel.recipes import recipe as recipes
@@ -30,7 +30,7 @@ class Toolchain:
     lock: conda.Lock
     is_system: bool
     digest: str
-    cuda: Pair
+    cuda: CudaVersion
     nvcc_version: str | None
     gcc_version: str | None
     cuda_home: Path
@@ -52,7 +52,7 @@ class Toolchain:
         return bool(self.lock.version("ccache")) or not self.lock.version("sccache")
 
     def cuobjdump(self) -> Path:
-        return referee.install() if self.is_system else self.lock.installed.program("cuobjdump")
+        return crosscheck.install() if self.is_system else self.lock.installed.program("cuobjdump")
 
 
 def _lock(path: Path, recipe: Recipe, processor: str, system: bool) -> conda.Lock | None:

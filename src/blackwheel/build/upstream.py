@@ -32,7 +32,7 @@ class UpstreamWheel:
             if not any(fnmatchcase(name, pattern) for name in wheel.members):
                 raise InputError(
                     f"{wheel.path.name} has nothing like {pattern}.",
-                    "Mend upstream.take in the recipe.",
+                    "Fix upstream.take in the recipe.",
                 )
         return [name for name in wheel.members if matches(name, self.take)]
 

@@ -35,8 +35,8 @@ _MALLOC = {
 
 @dataclass(frozen=True)
 class Variables:
-    deciding: Mapping[str, str]
-    """Those that decide what is built."""
+    keyed: Mapping[str, str]
+    """Those that decide what is built, and so are part of the key."""
     given: Mapping[str, str]
     """Of those, the recipe's and the user's, as they were written."""
     speed: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -44,7 +44,7 @@ class Variables:
 
     @property
     def all(self) -> dict[str, str]:
-        return {**self.inherited, **self.speed, **self.deciding}
+        return {**self.inherited, **self.speed, **self.keyed}
 
 
 def site_folder(folder: Path) -> Path:
@@ -67,7 +67,7 @@ def for_modules(
     }
 
 
-def deciding(
+def cache_key_variables(
     recipe: Path,
     package: Package,
     version: str,
@@ -127,7 +127,7 @@ def with_speed(
     remote_cache: str | None,
 ) -> Variables:
     """Adds the variables that only decide how fast it is built, and those of the user's."""
-    flags = (variables.deciding.get(name, "") for name in _FLAG_VARIABLES)
+    flags = (variables.keyed.get(name, "") for name in _FLAG_VARIABLES)
     speed = {
         "MAX_JOBS": str(jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
@@ -153,6 +153,6 @@ def with_speed(
     ours = [environment / "bin", toolchain.cuda_home / "bin"]
     ours += [toolchain.lock.installed.prefix / "bin"] * bool(toolchain.lock.wheels)
     inherited["PATH"] = os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath)])
-    # An unpacked source must not be mistaken for part of a repository around the home.
+    # An unpacked source must not be mistaken for part of a repository around the cache directory.
     inherited["GIT_CEILING_DIRECTORIES"] = str(folder)
     return replace(variables, speed=speed, inherited=inherited)

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from blackwheel import __version__
-from blackwheel.cli import audit, build, doctor, index, models, retarget, smoke, state
+from blackwheel.cli import audit, build, clean, doctor, index, models, recipe, retarget, smoke
 from blackwheel.errors import BlackwheelError, InputError
 from blackwheel.system import interrupts
 from blackwheel.system.console import printable
@@ -33,9 +33,9 @@ app.command()(retarget.retarget)
 app.command()(index.publish)
 app.command()(doctor.doctor)
 app.command()(smoke.smoke)
-app.command()(state.clean)
+app.command()(clean.clean)
 app.add_typer(index.app, name="index")
-app.add_typer(state.recipe_app, name="recipe")
+app.add_typer(recipe.app, name="recipe")
 
 
 def _version(asked: bool) -> None:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from blackwheel.cuda.arch import Arch
 from blackwheel.errors import InputError
 
-Pair = tuple[int, int]
+CudaVersion = tuple[int, int]
+PtxVersion = tuple[int, int]
 
 
 class Release(NamedTuple):
-    cuda: Pair
-    ptx: Pair
+    cuda: CudaVersion
+    ptx: PtxVersion
     driver: int
 
 
@@ -86,18 +87,18 @@ def parse_drivers(text: str) -> list[Driver]:
     return [parse_driver(cell) for cell in list(filter(str.strip, cells)) or [text]]
 
 
-def dotted(pair: Pair) -> str:
+def dotted(pair: CudaVersion | PtxVersion) -> str:
     return f"{pair[0]}.{pair[1]}"
 
 
-def release_for_ptx(ptx: Pair) -> Release | None:
+def release_for_ptx(ptx: PtxVersion) -> Release | None:
     """The oldest release that reads this PTX version, or None for an unknown version."""
     if (1, 0) <= ptx < RELEASES[0].ptx:
         return RELEASES[0]
     return next((release for release in RELEASES if release.ptx == ptx), None)
 
 
-def release_for_cuda(cuda: Pair) -> Release | None:
+def release_for_cuda(cuda: CudaVersion) -> Release | None:
     return next((release for release in RELEASES if release.cuda == cuda), None)
 
 

@@ -9,7 +9,7 @@ import lz4.block
 import zstandard
 
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Pair, dotted, release_for_ptx
+from blackwheel.cuda.driver import PtxVersion, dotted, release_for_ptx
 from blackwheel.cuda.window import Window
 from blackwheel.errors import DamagedError
 
@@ -38,7 +38,7 @@ class Image:
 
     kind: int
     arch: Arch
-    version: Pair = (0, 0)
+    version: PtxVersion = (0, 0)
     flags: int = LINUX_64
 
     @functools.cached_property

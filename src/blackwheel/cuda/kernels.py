@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from blackwheel.cuda import elf
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 from blackwheel.cuda.window import Window
 from blackwheel.errors import DamagedError
 
@@ -28,7 +28,7 @@ _OLD_ABI = 7
 class Code:
     kernels: tuple[str, ...] = ()
     stubs: frozenset[str] = frozenset()
-    toolkit: Pair | None = None
+    toolkit: CudaVersion | None = None
 
 
 def _name(raw: bytes) -> str:

@@ -16,7 +16,7 @@ from blackwheel.index import installed
 
 @dataclass(frozen=True)
 class Checkup:
-    """`problem` is the first to mend. With none, `next` is the command that confirms it."""
+    """`problem` is the first to fix. With none, `next` is the command that confirms it."""
 
     facts: list[Fact]
     reports: list[Report]
@@ -37,7 +37,7 @@ def _of_packages(reports: Sequence[Report]) -> Iterator[tuple[str, str]]:
     wheels.sort(key=lambda pair: (pair[0].project != "torch", -pair[0].units.total()))
     for verdict in (Verdict.FAILS, Verdict.JIT):
         for wheel, gpu in (pair for pair in wheels if pair[0].verdict is verdict):
-            # If a build is needed anyway, it mends the PTX too.
+            # If a build is needed anyway, it fixes the PTX too.
             causes = wheel.errors or [f for f in wheel.findings if f.code == "needs-jit"]
             finding = min(causes, key=lambda each: each.code == "ptx-too-new")
             yield f"{wheel.name} on {gpu}: {finding.message}", finding.remedy
@@ -50,7 +50,7 @@ def examine(
     oldest = min(drivers, key=lambda driver: driver.branch, default=None)
     facts = [*Facts(environment, gpus, oldest)]
     facts += [_index(index, environment, gpus)] if index else []
-    # NVIDIA's own libraries are not ours to mend, and they are most of the bytes.
+    # NVIDIA's own libraries are not ours to fix, and they are most of the bytes.
     subjects = inputs.without(inputs.resolve(str(environment.root)), ["nvidia*"])
     reports = judge.audit(subjects, gpus, drivers)
     first = {name: rank for rank, name in enumerate(("index", "judged for", "torch's CUDA"))}

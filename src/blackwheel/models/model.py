@@ -112,10 +112,10 @@ def _digest(folder: Path, name: str) -> str:
         except ValueError as error:
             raise InputError(
                 f"{path.name} of {name} is not JSON that {engine.TITLE} can read: {error}.",
-                "Mend it, and save it as UTF-8 with no byte order mark.",
+                "Fix it, and save it as UTF-8 with no byte order mark.",
             ) from error
         if not isinstance(contents[path.name], dict):
-            raise InputError(f"{path.name} of {name} is not a JSON object.", "Mend it.")
+            raise InputError(f"{path.name} of {name} is not a JSON object.", "Fix it.")
     return files.digest(contents)
 
 

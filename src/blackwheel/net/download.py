@@ -100,7 +100,7 @@ def cached(sha256: str) -> Path | None:
 def download(url: str, filename: str, sha256: str | None) -> Path:
     """The file at `url`. With no hash to go by, it is fetched anew every time."""
     if not re.fullmatch(r"\w[\w.+!-]*", filename) or not re.fullmatch(r"[0-9a-f]*", sha256 or ""):
-        raise InputError(f"The index lists {filename!r} with a bad name or hash.", "Mend it.")
+        raise InputError(f"The index lists {filename!r} with a bad name or hash.", "Fix it.")
     folder = home() / "downloads" / (sha256 or f"unhashed-{files.digest(url)}")
     target, partial = folder / filename, folder / ".partial"
     with files.locked(folder / ".lock", filename):

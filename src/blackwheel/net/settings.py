@@ -83,7 +83,7 @@ def _pip_settings() -> dict[str, str]:
             if os.access(path, os.R_OK):
                 parser.read_string(config.read_text(path), str(path))
         except configparser.Error as error:
-            raise InputError(f"Cannot read pip's configuration: {error}", "Mend it.") from error
+            raise InputError(f"Cannot read pip's configuration: {error}", "Fix it.") from error
     sections = filter(parser.has_section, ("global", "install"))
     pairs = [pair for section in sections for pair in parser.items(section)]
     pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]

@@ -70,7 +70,7 @@ def _carried(patch: Patch, title: str, tree: Path, base: Callable[[], Path]) -> 
     if places and not patch.is_dispensable and not patchset.is_optional(patch):
         raise RefusedError(
             f"The patch {patch.name} conflicts with {title} in {places}.",
-            f"The result depends on it. Mend a copy and give it with --patch, beside "
+            f"The result depends on it. Fix a copy and give it with --patch, beside "
             f"--skip-patch {patch.stem}, or choose another version.",
         )
     if places:

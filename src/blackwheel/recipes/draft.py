@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 
-from blackwheel.cuda.driver import Pair, dotted
+from blackwheel.cuda.driver import CudaVersion, dotted
 from blackwheel.errors import InputError
 from blackwheel.net import conda
 from blackwheel.recipes import pulls, stack
@@ -47,7 +47,7 @@ class Draft:
             for each in sorted({machine.processor(), self.processor})
         }
 
-    def set_cuda(self, cuda: Pair) -> None:
+    def set_cuda(self, cuda: CudaVersion) -> None:
         locks = shipped("build_recipes") / "locks"
         if {machine.processor(), self.processor} == {"x86_64"}:
             usual = config.load(max(locks.glob("cuda-*.?-x86_64.toml")), conda.Lock).specs

@@ -63,7 +63,7 @@ def _toolchain(path: Path) -> str:
     for pin in old.wheels:
         if not (sha256 := _wheel_hash(pin.name, pin.version, pin.machine)):
             cause = f"The index has no {pin.machine} wheel of {pin.name} {pin.version}."
-            raise InputError(cause, f"Mend `wheels` in {path}.")
+            raise InputError(cause, f"Fix `wheels` in {path}.")
         wheels.append(pin.model_copy(update={"sha256": sha256}))
     solved = conda.solve(old.machine, old.specs)
     return solved.model_copy(update={"target": old.target, "wheels": tuple(wheels)}).as_toml()

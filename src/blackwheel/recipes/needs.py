@@ -32,7 +32,7 @@ def parsed(texts: list[str]) -> list[Requirement]:
         found = list(map(Requirement, texts))
     except InvalidRequirement as error:
         cause = f"A requirement of the build is not valid: {' '.join(str(error).split())}"
-        raise InputError(cause, "Mend it.") from error
+        raise InputError(cause, "Fix it.") from error
     return [each for each in found if not each.marker or each.marker.evaluate({"extra": ""})]
 
 

@@ -141,7 +141,7 @@ class Patch:
         if reason := self._in_turn(root, *(f"--include={pattern}" for pattern in only)):
             raise RefusedError(
                 f"The patch {self.name} does not apply: {reason}.",
-                f"Mend it, or leave it out with --skip-patch {self.stem}.",
+                f"Fix it, or leave it out with --skip-patch {self.stem}.",
             )
 
     def fit(self, root: Path) -> tuple[Fit, str]:

@@ -9,7 +9,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from blackwheel.audit.policy import Range
-from blackwheel.cuda.driver import Pair
+from blackwheel.cuda.driver import CudaVersion
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
 from blackwheel.system import config
@@ -148,7 +148,7 @@ class Recipe(Model):
     packages: Annotated[tuple[Package, ...], Field(min_length=1)]
 
     @property
-    def cuda_pair(self) -> Pair:
+    def cuda_pair(self) -> CudaVersion:
         major, minor = self.cuda.split(".")
         return int(major), int(minor)
 

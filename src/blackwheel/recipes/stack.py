@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from blackwheel.cuda.arch import Arch
-from blackwheel.cuda.driver import Driver, Pair, dotted, driver_for_cuda, first_release
+from blackwheel.cuda.driver import CudaVersion, Driver, dotted, driver_for_cuda, first_release
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.net import uv
 from blackwheel.system import files, process
@@ -33,24 +33,24 @@ class Asked:
 
     python: str | None
     torch: str | None
-    cuda: Pair | None
-    installed: tuple[str, Pair | None] | None
+    cuda: CudaVersion | None
+    installed: tuple[str, CudaVersion | None] | None
     processor: str
     driver: int | None
-    oldest_cuda: Pair
+    oldest_cuda: CudaVersion
 
     @property
     def python_or_ours(self) -> str:
         return self.python or f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def _pair(text: str) -> Pair:
+def _pair(text: str) -> CudaVersion:
     if not (found := re.fullmatch(r"(?:cu(?:da)?)? ?(1\d)\.?(\d)(\.\d+)?", text.strip().lower())):
         raise InputError(f"{text!r} is not a CUDA version.", "Write it as 13.0.")
     return int(found[1]), int(found[2])
 
 
-def _environment(given: str) -> tuple[str, tuple[str, Pair | None] | None]:
+def _environment(given: str) -> tuple[str, tuple[str, CudaVersion | None] | None]:
     path = Path(given).expanduser()
     program = path / "bin" / "python" if path.is_dir() else given if path.name == given else path
     if (path.is_dir() and not Path(program).exists()) or ("/" in given and not path.exists()):
@@ -94,7 +94,7 @@ def solved(wanted: Iterable[str], python: str, platform: str, what: str) -> str:
     return path.read_text()
 
 
-def cuda_of_torch(version: str, python: str, processor: str) -> tuple[str, Pair]:
+def cuda_of_torch(version: str, python: str, processor: str) -> tuple[str, CudaVersion]:
     """Its full version, and its CUDA."""
     try:
         lock = solved([f"torch=={version}"], python, f"{processor}-manylinux_2_28", "Finding torch")
@@ -111,7 +111,9 @@ def cuda_of_torch(version: str, python: str, processor: str) -> tuple[str, Pair]
     return re.findall(r"(?m)^torch==(\S+)", lock)[0], _pair(cuda[1])
 
 
-def choose_torch(asked: Asked, allowed: SpecifierSet, usual: str, python: str) -> tuple[str, Pair]:
+def choose_torch(
+    asked: Asked, allowed: SpecifierSet, usual: str, python: str
+) -> tuple[str, CudaVersion]:
     """The user's; or else the `usual` one, if the source allows it; or else the newest it does."""
     version, wanted_cuda = asked.torch or "", asked.cuda
     if asked.installed and not version:
@@ -137,7 +139,7 @@ def choose_torch(asked: Asked, allowed: SpecifierSet, usual: str, python: str) -
     )
 
 
-def choose_cuda(asked: Asked, cuda: Pair) -> Pair:
+def choose_cuda(asked: Asked, cuda: CudaVersion) -> CudaVersion:
     """A later minor version serves for a GPU that torch's own does not know."""
     chosen = asked.cuda or (
         max(cuda, asked.oldest_cuda) if cuda[0] == asked.oldest_cuda[0] else cuda

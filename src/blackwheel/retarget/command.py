@@ -1,10 +1,10 @@
-"""Retargets whatever the user names, and audits each result with cuobjdump as referee."""
+"""Retargets whatever the user names, and audits each result cross-checked with cuobjdump."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from blackwheel.audit import gate, inputs, referee
+from blackwheel.audit import crosscheck, gate, inputs
 from blackwheel.audit.report import Report
 from blackwheel.cuda.arch import Arch
 from blackwheel.cuda.driver import Driver
@@ -49,7 +49,7 @@ def retarget(
     if len({subject.name for subject in subjects}) < len(subjects):
         raise InputError(f"{what} holds two files of the same name.", "Give them one at a time.")
     out.mkdir(parents=True, exist_ok=True)
-    cuobjdump = referee.install()
+    cuobjdump = crosscheck.install()
     done = Outputs([], [])
     for subject in subjects:
         if subject.archive:

@@ -41,7 +41,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.", "Mend that line.") from error
+        raise InputError(f"{path} is not valid TOML: {error}.", "Fix that line.") from error
 
 
 def load(path: Path, model: type[M]) -> M:
@@ -66,7 +66,7 @@ def validate(path: Path, data: dict[str, Any], model: type[M]) -> M:
             raise InputError(f"{path}: unknown key {key}.", f"Did you mean {nearest}?") from error
         problem = first["msg"].removeprefix("Value error, ")
         raise InputError(
-            f"{path}: {key + ': ' if key else ''}{problem}.", "Mend that value."
+            f"{path}: {key + ': ' if key else ''}{problem}.", "Fix that value."
         ) from error
 
 

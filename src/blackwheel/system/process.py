@@ -134,7 +134,7 @@ def failure(what: str, output: str, status: int, log: Path) -> RefusedError:
     if free < _AS_GOOD_AS_FULL or re.search(_NO_SPACE, output):
         return RefusedError(f"{what} failed, because {folder} is full: {cause}", space_for(folder))
     return RefusedError(
-        f"{what} failed: {cause}", f"Read {log}, mend the cause, and run the same command again."
+        f"{what} failed: {cause}", f"Read {log}, fix the cause, and run the same command again."
     )
 
 

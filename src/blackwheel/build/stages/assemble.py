@@ -48,7 +48,7 @@ class Assemble(Stage):
             wheel, record = stack.enter_context(Wheel(built)), self.provenance.model_copy()
             if canonicalize_name(wheel.project) != self.name:
                 raise RefusedError(
-                    f"The backend of {self.name} built {built.name}.", "Mend the recipe's name."
+                    f"The backend of {self.name} built {built.name}.", "Fix the recipe's name."
                 )
             if launched:
                 record.launcher = launched

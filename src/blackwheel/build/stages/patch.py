@@ -41,7 +41,7 @@ class Patching(Stage):
                 if not names:
                     raise InputError(
                         f"{wheel.path.name} has no folder {inside}.",
-                        "Mend upstream.seed in the recipe.",
+                        "Fix upstream.seed in the recipe.",
                     )
                 for name in names:
                     wheel.extract(name, tree / target / name.removeprefix(prefix))
@@ -54,6 +54,6 @@ class Patching(Stage):
                     if not (scratch / inside).is_dir():
                         raise InputError(
                             f"The sdist of {sdist.name} has no folder {inside}.",
-                            "Mend upstream.borrow in the recipe.",
+                            "Fix upstream.borrow in the recipe.",
                         )
                     shutil.copytree(scratch / inside, tree / target, dirs_exist_ok=True)

@@ -1,4 +1,4 @@
-"""`blackwheel recipe` and `blackwheel clean`."""
+"""`blackwheel recipe`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,14 +9,13 @@ from blackwheel.cli import options
 from blackwheel.cuda import choice
 from blackwheel.errors import InputError
 from blackwheel.packages import engine
-from blackwheel.system.console import printable, size_text
-from blackwheel.system.home import home
+from blackwheel.system.console import printable
 from blackwheel.system.table import table
 
-recipe_app = typer.Typer(no_args_is_help=True, help="List recipes, and write their locks.")
+app = typer.Typer(no_args_is_help=True, help="List recipes, and write their locks.")
 
 
-@recipe_app.command("list")
+@app.command("list")
 def list_() -> None:
     """Show the shipped recipes."""
     from blackwheel.recipes import recipe
@@ -29,7 +28,7 @@ def list_() -> None:
     print(printable(table(rows)))
 
 
-@recipe_app.command()
+@app.command()
 def new(
     what: Annotated[list[str], typer.Argument(metavar="WHAT...", help="As for `build`.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The new recipe.")] = None,
@@ -62,7 +61,7 @@ def new(
     print(printable(f"Wrote {infer.keep(infer.recipe_for(request), out)}"))
 
 
-@recipe_app.command()
+@app.command()
 def lock(
     version: Annotated[str, typer.Argument(help="The first package's new version: 0.34.0.")],
     recipe: Annotated[
@@ -86,7 +85,7 @@ def lock(
         raise typer.Exit(1)
 
 
-@recipe_app.command()
+@app.command()
 def solve(
     what: Annotated[
         str, typer.Argument(metavar="NAME|PATH", help="A recipe, or a lock of a toolchain.")
@@ -100,7 +99,7 @@ def solve(
         print(printable(f"{path} {'was written' if differs else 'is up to date'}"))
 
 
-@recipe_app.command()
+@app.command()
 def modules(
     recipe: Annotated[str, typer.Option(metavar="NAME|PATH")] = engine.RECIPES[0],
     check: Annotated[
@@ -117,20 +116,3 @@ def modules(
         print(printable(f"{path} {state}"))
     if check and any(changed.values()):
         raise typer.Exit(1)
-
-
-def clean(
-    everything: Annotated[
-        bool, typer.Option("--all", help="The caches and toolchains too: the next build is cold.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show.")] = False,
-) -> None:
-    """Show the build state's disk use, and remove the build trees. Never touches an index."""
-    from blackwheel.build import clean
-
-    gone = "would be removed" if dry_run else "removed"
-    rows = [
-        [part.name, part.holds, size_text(part.size), gone if goes else "kept"]
-        for part, goes in clean.clean(everything=everything, dry_run=dry_run)
-    ]
-    print(printable(f"{home()}\n{table(rows)}"))
