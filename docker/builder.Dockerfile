@@ -1,4 +1,4 @@
-# Runs the Nox sessions. docs/containers.md has the commands.
+# Runs the Nox sessions. docs/how-to/containers.md has the commands.
 # BASE is any Debian or Ubuntu whose python3 is 3.11 or newer.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}

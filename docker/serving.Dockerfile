@@ -1,5 +1,5 @@
 # Installs one tree's current set, and does not build unless it covers the GPU.
-# docs/containers.md has the commands.
+# docs/how-to/containers.md has the commands.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE} AS python
 

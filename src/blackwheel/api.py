@@ -1,4 +1,4 @@
-"""What programs call, and the commands too. docs/api.md has examples.
+"""What programs call, and the commands too. docs/reference/api.md has examples.
 
 Each function takes its command's flags as keywords, returns a frozen result and raises the errors
 of `blackwheel.errors`. It prints nothing: each line of progress goes to `progress`, if given.

@@ -86,6 +86,24 @@ def test_a_conda_prefix(nvcc, tmp_path):
     assert verdicts(tmp_path) == {"libcublas": "fails"}
 
 
+@pytest.mark.parametrize(
+    ("origin", "remedy"),
+    [
+        ("sha256", "blackwheel build demo==1.0 --arch 12.0a"),
+        ("tree_sha256", "Run the `blackwheel build` that made it again, with --arch 12.0a"),
+        ("commit", "Run the `blackwheel build` that made it again, with --arch 12.0a"),
+    ],
+)
+def test_a_build_of_your_own_source_is_not_sent_to_the_index(nvcc, tmp_path, origin, remedy):
+    record = json.dumps({"source": {"name": "demo", "version": "1.0", origin: "0" * 64}}).encode()
+    members = {"demo/a.so": nvcc.library("sm_80"), "demo-1.0.dist-info/blackwheel.json": record}
+    wheel = make_wheel(tmp_path, members)
+    pip(new_environment(tmp_path / "env"), "install", "-q", wheel)
+    for what in (wheel, tmp_path / "env"):
+        (found,) = audit(what, GPU, status=1)["wheels"]
+        assert found["findings"][0]["remedy"].startswith(remedy)
+
+
 @pytest.mark.parametrize("folder", ["demo", "src/demo"])
 def test_an_editable_install(nvcc, tmp_path, folder):
     project = tmp_path / "my project"
@@ -153,11 +171,11 @@ def test_an_image_is_read_in_layer_order(nvcc, tmp_path, kind):
 
     old, native = nvcc.library("sm_80").read_bytes(), nvcc.library("sm_120").read_bytes()
     first = (
-        installed("mended", "sm_80") | installed("gone", "sm_80") | installed("late", "compute_80")
+        installed("fixed", "sm_80") | installed("gone", "sm_80") | installed("late", "compute_80")
     )
     first |= {"opt/hidden/a.so": old, "opt/linked.so": old, "opt/out": str(tmp_path)}
     second = {
-        f"{SITE}/mended/a.so": native,
+        f"{SITE}/fixed/a.so": native,
         f"{SITE}/.wh.gone": b"",
         "opt/hidden/b.so": native,
         "opt/hidden/.wh..wh..opq": b"",
@@ -167,7 +185,7 @@ def test_an_image_is_read_in_layer_order(nvcc, tmp_path, kind):
     }
     (tmp_path / "image.tar").write_bytes(IMAGES[kind]([tar(first), tar(second)]))
     found = verdicts(tmp_path / "image.tar")
-    assert found == {"late": "jit", "mended": "native", "files of no package": "native"}
+    assert found == {"late": "jit", "fixed": "native", "files of no package": "native"}
     assert not (tmp_path / "written.so").exists()
 
 

@@ -1,4 +1,4 @@
-"""The runner. The checks themselves need a GPU: docs/smoke.md says which have run on one."""
+"""The runner. The checks themselves need a GPU: docs/verification.md says which have run."""
 
 import json
 

@@ -39,7 +39,7 @@ def _group(source: Path) -> str | None:
 
 
 def _text(sources: list[Path], folder: Path) -> str:
-    # Relative paths keep the home out of the binary, and out of the cache's key.
+    # Relative paths keep the cache directory out of the binary, and out of the cache's key.
     first, *others = (os.path.relpath(source, folder) for source in sources)
     has_binding = any(source.stem.endswith("_binding") for source in sources)
     lines = [*(_FREE_INLINING if has_binding else ()), f'#include "{first}"']

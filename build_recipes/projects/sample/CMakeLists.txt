@@ -1,4 +1,4 @@
-# Two faults are here on purpose, for the recipe's patches to mend.
+# Two faults are here on purpose, for the recipe's patches to fix.
 cmake_minimum_required(VERSION 3.26)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 project(sample LANGUAGES CXX CUDA)

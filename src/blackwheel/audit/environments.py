@@ -16,6 +16,7 @@ from blackwheel.audit.subject import Subject, pinned
 from blackwheel.cuda.driver import CudaVersion
 from blackwheel.errors import DamagedError
 from blackwheel.packages import nvidia
+from blackwheel.wheels import provenance
 
 _RUNTIME = re.compile(r"libcudart\.so\.(\d+)")
 _NOT_IMPORTED = {"__pycache__", ".git", ".nox", ".tox", ".deps"}
@@ -117,7 +118,8 @@ class Contents:
                 files += [each for pointer in pointers for each in _pointed_at(pointer)]
                 what, source = "", folder
             subject = Subject(owner, what, None, self._new(files), project, version=version)
-            self.subjects.append(replace(subject, source=source, torch_cuda=cuda))
+            ours = next((site / f"{owner}.dist-info").glob(provenance.NAME), None)
+            self.subjects.append(replace(subject, source=source, torch_cuda=cuda, record=ours))
         links = [] if self.is_copy else [*site.glob("*.egg-link")]
         self.add_strays(strays + [each for link in links for each in _pointed_at(link)])
 

@@ -1,4 +1,4 @@
-"""The rules that turn classified units into findings. docs/audit.md explains each code."""
+"""The rules that turn classified units into findings. docs/reference/findings.md lists them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

@@ -61,6 +61,8 @@ class Remedies:
         if self.policy.buildable:
             return f"blackwheel build {flags}"
         flags += f" --python {shlex.quote(subject.environment)}" if subject.environment else ""
+        if subject.is_off_index():
+            return f"Run the `blackwheel build` that made it again, with {flags}"
         if subject.source:
             return f"blackwheel build {shlex.quote(subject.source)} {flags}"
         from_git = f"blackwheel build '{self.project or 'NAME'} @ git+URL' {flags}"

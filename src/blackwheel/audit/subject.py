@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blackwheel.cuda.driver import CudaVersion
+from blackwheel.wheels import provenance
+from blackwheel.wheels.archive import Wheel
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,16 @@ class Subject:
     is_listed: bool = False
     """Whether it is one of the packages of an environment, an image or a list."""
     unread: str = ""
+    record: Path | None = None
+    """Where an installed package has its provenance, if Blackwheel built it."""
+
+    def is_off_index(self) -> bool:
+        """Whether it was built from a source of the user's. Its name on an index is another's."""
+        if not self.archive:
+            return bool(self.record and provenance.is_off_index(self.record.read_bytes()))
+        with Wheel(self.archive) as wheel:
+            name = f"{wheel.dist_info}/{provenance.NAME}"
+            return name in wheel.members and provenance.is_off_index(wheel.read(name))
 
 
 def pinned(project: str, version: str) -> str:

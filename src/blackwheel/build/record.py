@@ -1,4 +1,4 @@
-"""The JSON record that each run leaves, good or bad. docs/build.md explains each key."""
+"""The JSON record that each run leaves, good or bad."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Reads fatbins. The layout is undocumented; docs/audit.md records what is known of it."""
+"""Reads fatbins. The layout is undocumented; docs/architecture.md has what is known of it."""
 
 import functools
 import struct

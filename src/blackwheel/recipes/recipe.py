@@ -1,4 +1,4 @@
-"""A recipe: one matched stack, pinned. docs/recipes.md explains each key."""
+"""A recipe: one matched stack, pinned. docs/reference/recipes.md explains each key."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The record, inside a wheel, of how Blackwheel made it. docs/build.md explains each key."""
+"""The record, inside a wheel, of how Blackwheel made it. docs/reference/wheels.md describes it."""
 
 import json
 from typing import Any
@@ -91,6 +91,15 @@ def read(wheel: Wheel) -> Provenance:
         return Provenance.model_validate_json(wheel.read(name) if name in wheel.members else "{}")
     except ValidationError as error:
         raise DamagedError(f"{wheel.path.name}: {NAME} is not a record of a build") from error
+
+
+def is_off_index(record: bytes) -> bool:
+    """Whether the source was a folder or a commit. A record that cannot be read says no."""
+    try:
+        source = Provenance.model_validate_json(record).source
+    except ValidationError:
+        return False
+    return bool(source and not source.sha256)
 
 
 def metadata_files(name: str, version: str, record: Provenance) -> dict[str, bytes]:
