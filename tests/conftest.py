@@ -23,6 +23,28 @@ REAL_HOME = blackwheel_home()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+QUICK = (
+    "build/test_compare.py",
+    "build/test_variables.py",
+    "cuda/",
+    "doctor/test_reports.py",
+    "net/test_download.py",
+    "recipes/test_patch.py",
+    "system/",
+    "wheels/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_listed = item.nodeid.removeprefix("tests/").startswith(QUICK)
+        downloads = (
+            "toolchain" in item.fixturenames or item.name == "test_with_no_git_on_the_machine"
+        )
+        if is_listed and not downloads:
+            item.add_marker("quick")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     folder = make_home(tmp_path_factory.mktemp("home"), REAL_HOME)
