@@ -33,9 +33,10 @@ def planned(name, arch="12.0a"):
 
 @pytest.mark.parametrize(
     ("name", "gpu", "every"),
-    [("vllm-0.35", Arch(12, 0), 1), ("vllm-0.35", Arch(12, 1), 19), ("vllm-0.18", Arch(12, 0), 1)],
+    [("vllm-0.35", Arch(12, 0), 5), ("vllm-0.35", Arch(12, 1), 19), ("vllm-0.18", Arch(12, 0), 13)],
 )
 def test_the_lock_is_what_vllm_asks_for(runtime, shapes, name, gpu, every):
+    """On a sample. `blackwheel recipe modules --check` asks about the whole list."""
     models = sets.read_list(shapes / "serving.txt")[::every]
     labels = {model.label for model in models}
     assert {

@@ -1,6 +1,7 @@
 """Runs a plan's stages in order, and skips each one whose inputs have not changed."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,8 +71,8 @@ class Pipeline:
                 "Free some space (see `blackwheel clean`), or set BLACKWHEEL_HOME to another disk.",
             )
 
-    def _compile(self, todo: list[PackagePlan]) -> None:
-        stage = self.recorder.stage
+    def _compile(self, packages: Sequence[PackagePlan]) -> None:
+        stage, todo = self.recorder.stage, list(packages)
         for each in todo:
             with stage("fetch", each.name):
                 each.patching.fetch.run()

@@ -195,9 +195,9 @@ def _retarget(
             versions = sorted({task.ptxas.version for work in works for task in work.tasks})
             dropped = [work.unused for work in works if work.unused]
             changed[name] = RetargetedLibrary(
-                units=len(works) - len(dropped),
-                moved=placed.moved,
-                ptxas=tuple(versions),
-                dropped={rule.name: rule.evidence for rule in dropped} or None,
+                units=len(works) - len(dropped), moved=placed.moved, ptxas=tuple(versions)
             )
+            if dropped:
+                evidence = {rule.name: rule.evidence for rule in dropped}
+                changed[name] = changed[name].model_copy(update={"dropped": evidence})
         return paths, Result(output, changed, refused, lost, slowed - lost, compiled, memory)
