@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tarfile
 
 import pytest
 
@@ -9,6 +10,7 @@ from blackwheel.build import infer
 from blackwheel.build.plan import make_plan
 from blackwheel.build.request import Request
 from blackwheel.errors import RefusedError
+from blackwheel.net import pypi
 from blackwheel.recipes import patchset
 from blackwheel.recipes.merge import merge
 from blackwheel.recipes.patch import Patch
@@ -35,6 +37,18 @@ def test_an_older_release_takes_its_own_stack(tmp_path, capsys):
         package.patching.run(tmp_path / package.name)
     (moved,) = tmp_path.glob("vllm/csrc/**/marlin_moe_wna16/ops.cu")
     assert "indexed by threadblock" in moved.read_text()
+
+
+def test_a_release_with_patches_of_its_own(tmp_path):
+    sha256 = "bed160ade6d9683b1001be352e5c8f23a32173185044aca96a8d0f23223f369a"
+    patches = patchset.shipped_for("vllm", "0.36.0")
+    assert [p.name for p in patches] == [p.name for p in patchset.shipped_for("vllm", "0.35.0")]
+    wanted = {f"vllm-0.36.0/{name}" for patch in patches for name in patch.paths}
+    with tarfile.open(pypi.fetch_pinned("vllm", "0.36.0", sha256)) as sdist:
+        sdist.extractall(tmp_path, (each for each in sdist if each.name in wanted), filter="data")
+    for patch in patches:
+        patch.apply(tmp_path / "vllm-0.36.0")
+    assert "as SASS for 12.x" in (tmp_path / "vllm-0.36.0/cmake/utils.cmake").read_text()
 
 
 def test_a_fork_and_a_conflict_that_the_result_depends_on(tmp_path, capsys):
