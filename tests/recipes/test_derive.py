@@ -46,7 +46,7 @@ def test_a_release_with_patches_of_its_own(tmp_path):
     wanted = {f"vllm-0.36.0/{name}" for patch in patches for name in patch.paths}
     with tarfile.open(pypi.fetch_pinned("vllm", "0.36.0", sha256)) as sdist:
         sdist.extractall(tmp_path, (each for each in sdist if each.name in wanted), filter="data")
-    for patch in patches:
+    for patch in (each for each in patches if not patchset.is_optional(each)):
         patch.apply(tmp_path / "vllm-0.36.0")
     assert "as SASS for 12.x" in (tmp_path / "vllm-0.36.0/cmake/utils.cmake").read_text()
 
