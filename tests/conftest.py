@@ -38,9 +38,7 @@ QUICK = (
 def pytest_collection_modifyitems(items):
     for item in items:
         is_listed = item.nodeid.removeprefix("tests/").startswith(QUICK)
-        downloads = (
-            "toolchain" in item.fixturenames or item.name == "test_with_no_git_on_the_machine"
-        )
+        downloads = "toolchain" in item.fixturenames or item.get_closest_marker("downloads")
         if is_listed and not downloads:
             item.add_marker("quick")
 

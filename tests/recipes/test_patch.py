@@ -183,6 +183,7 @@ def test_fit(tmp_path, text, content, fit):
     assert patch_of(tmp_path, text).fit(tmp_path)[0] is fit
 
 
+@pytest.mark.downloads
 def test_with_no_git_on_the_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     assert apply(tmp_path, CHANGE, "0\none\ntwo\nthree\n") == "0\none\n2\nthree\n"
