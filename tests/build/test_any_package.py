@@ -86,6 +86,7 @@ def test_a_folder_with_its_own_archs(tmp_path, own_home):
     libraries = audit_one(wheel, "--gpu=sm_120", status=0)["libraries"]
     assert [units(each) for each in libraries] == ["1/0/0/0", "0/0/0/1"]
 
+    assert done.stdout.endswith("/requirements-demo-ext.txt\n")  # not the folder's name
     python = new_environment(tmp_path / "env")
     pip(python, *shlex.split(done.stdout.splitlines()[-1])[1:], "-q")
     assert says(python, LOAD) == "2"  # with CUDA's runtime from NVIDIA's package

@@ -73,6 +73,8 @@ class Writer:
         tables = list(map(self._package, order.others, self.needs))
         draft.packages += tables
         self._ask(draft, tables)
+        if not order.main:  # only now are the names known: two projects' folders may share theirs
+            draft.table["stack"] = "+".join(table["name"] for table in tables)
         for wanted, table in zip(order.others, tables, strict=True):
             own = (pull for pull in order.pulls if pull.package == wanted.name)
             renamed = [replace(pull, package=table["name"]) for pull in own]
@@ -103,7 +105,7 @@ class Writer:
         draft = Draft(
             self.folder, f"{self.names}-py{self.python}{torch}", self.order.asked.processor
         )
-        draft.table |= keys | {"stack": self.names, "disk": {"environment": 6 if torch else 0.2}}
+        draft.table |= keys | {"disk": {"environment": 6 if torch else 0.2}}
         draft.set_cuda(cuda)
         return draft
 
