@@ -53,8 +53,9 @@ def run(folder: Path) -> Iterator[Line]:
     with ProcessPoolExecutor(1) as pool:
         large = pool.submit(_tenfold, wheel, folder).result()
     os.sync()
-    ten = _audit(large)
+    tens = sorted(_audit(large) for _ in range(3))  # the first may have to read it from the disk
+    ten, memory = tens[1], max(cost.mib for cost in tens)
     large.unlink()
     yield f"a tenfold wheel: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
     # Its list of members grows, and every thread meets the largest image at the same time.
-    yield f"a tenfold wheel: {ten.mib:.0f} MiB", ten.mib <= MOST_MIB
+    yield f"a tenfold wheel: {memory:.0f} MiB", memory <= MOST_MIB
