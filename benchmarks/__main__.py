@@ -1,10 +1,12 @@
 """`nox -s bench -- [NAME...]`. Run it on an idle machine. Exits 1 if a goal is missed."""
 
 import argparse
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
+import blackwheel
 from benchmarks import audit, build, image, package, release, retarget, serve, workstation
 
 QUICK = {"audit": audit.run, "retarget": retarget.run, "serve": serve.run}
@@ -25,6 +27,9 @@ parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new f
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"there is no benchmark {unknown.pop()}")
+
+# As pip does when it installs. With PYTHONDONTWRITEBYTECODE, a checkout compiles at every start.
+compileall.compile_dir(Path(blackwheel.__file__).parent, quiet=1)
 
 missed = False
 with tempfile.TemporaryDirectory() as temporary:
