@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import mean, median
 
 from benchmarks.measure import BLACKWHEEL, Cost, Line, measure
 from blackwheel.audit import crosscheck
@@ -29,6 +30,22 @@ def _tenfold(wheel: Path, folder: Path) -> Path:
         return repack.rewrite(source, folder, copies)
 
 
+def _scaled(name: str, large: Path, wheel: Path) -> Iterator[Line]:
+    """Hold ten times the input against the wheel's runs just before and after it.
+
+    A shared machine's speed drifts by a fifth within minutes, which is more than the margin.
+    """
+    ratios, memory = [], 0.0
+    before = [_audit(wheel).wall for _ in range(3)]
+    for _ in range(3):  # the first may have to read it from the disk
+        cost = _audit(large)
+        after = [_audit(wheel).wall for _ in range(3)]
+        ratios.append(cost.wall / mean(before + after))
+        before, memory = after, max(memory, cost.mib)
+    yield f"{name}: {median(ratios):.1f} times as long", median(ratios) <= 10
+    yield f"{name}: {memory:.0f} MiB", memory <= MOST_MIB
+
+
 def run(folder: Path) -> Iterator[Line]:
     wheel, cuobjdump = pypi.fetch_pinned(*PIN), crosscheck.install()
     theirs, ours = [], []
@@ -45,17 +62,11 @@ def run(folder: Path) -> Iterator[Line]:
     (folder / "ten").mkdir()
     for number in range(10):
         (folder / "ten" / f"{number}-{wheel.name}").symlink_to(wheel)
-    many = _audit(folder / "ten")
-    yield f"ten wheels: {many.wall / one.wall:.1f} times as long", many.wall <= 10 * one.wall
-    yield f"ten wheels: {many.mib:.0f} MiB", many.mib <= MOST_MIB
+    yield from _scaled("ten wheels", folder / "ten", wheel)
 
     # In another process, because a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as pool:
         large = pool.submit(_tenfold, wheel, folder).result()
     os.sync()
-    tens = sorted(_audit(large) for _ in range(3))  # the first may have to read it from the disk
-    ten, memory = tens[1], max(cost.mib for cost in tens)
+    yield from _scaled("a tenfold wheel", large, wheel)
     large.unlink()
-    yield f"a tenfold wheel: {ten.wall / one.wall:.1f} times as long", ten.wall <= 10 * one.wall
-    # Its list of members grows, and every thread meets the largest image at the same time.
-    yield f"a tenfold wheel: {memory:.0f} MiB", memory <= MOST_MIB
