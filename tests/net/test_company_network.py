@@ -72,6 +72,40 @@ def test_a_private_authority(private, tmp_path, monkeypatch, where, text):
     assert both_can_fetch(private, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("where", "text"),
+    [("pip.conf", "[global]\nclient-cert = ~/me.pem"), ("SSL_CLIENT_CERT", "{home}/me.pem")],
+)
+def test_a_client_certificate(tmp_path, monkeypatch, where, text):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.issue_cert("me").private_key_and_cert_chain_pem.write_to_path(tmp_path / "me.pem")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
+    put(monkeypatch, where, text.format(home=tmp_path))
+    with serving(context) as server:
+        monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
+        assert both_can_fetch(server, tmp_path)
+
+
+@pytest.mark.parametrize("parts", [("certificate",), ("key",), ("certificate", "another key")])
+def test_a_client_certificate_that_is_not_whole_is_named(private, tmp_path, monkeypatch, parts):
+    mine, other = map(trustme.CA().issue_cert, ("me", "other"))
+    pems = {
+        "certificate": mine.cert_chain_pems[0],
+        "key": mine.private_key_pem,
+        "another key": other.private_key_pem,
+    }
+    (tmp_path / "me.pem").write_bytes(b"".join(pems[part].bytes() for part in parts))
+    monkeypatch.setenv("PIP_CLIENT_CERT", str(tmp_path / "me.pem"))
+    with pytest.raises(InputError, match=r"client certificate .*me\.pem") as caught:
+        pypi.project_files("demo")
+    assert "its key" in caught.value.remedy
+
+
 def test_an_unknown_authority_is_named_at_once(private, monkeypatch):
     monkeypatch.setenv("PIP_TRUSTED_HOST", "127.0.0.1:1")
     with pytest.raises(InputError, match="certificate verify failed") as caught:

@@ -78,6 +78,12 @@ def retrying(what: str, attempt: Callable[[], T]) -> T:
                     f"Cannot fetch {what}: the server's {match[0].strip()}.",
                     "Name your CA's file in PIP_CERT, SSL_CERT_FILE or pip's `cert`.",
                 ) from None
+            if re.search(r"\[SSL\] PEM lib|KEY_VALUES_MISMATCH", str(error)):
+                raise UnreachableError(
+                    f"Cannot fetch {what}: the client certificate "
+                    f"{settings.read().client_certificate} does not load.",
+                    "Put the certificate and its key in that one file, both as PEM.",
+                ) from None
             answer = error.response if isinstance(error, requests.HTTPError) else None
             final = answer is not None and answer.status_code not in _RETRY_STATUS
             if final or number == _ATTEMPTS - 1:

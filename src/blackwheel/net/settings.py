@@ -151,11 +151,12 @@ def read() -> Network:
         each for each in map(env.get, _CA_VARIABLES) if each and os.access(each, os.R_OK)
     ]
     main = next(filter(None, defaults), PYPI_SIMPLE_ENDPOINT)
+    client = pip.get("client-cert") or env.get("SSL_CLIENT_CERT")
     return Network(
         index=main,
         extra_indexes=tuple(each for each in dict.fromkeys(extras) if each != main),
         authorities=tuple(Path(each).expanduser() for each in dict.fromkeys(authorities) if each),
-        client_certificate=pip.get("client-cert") or env.get("SSL_CLIENT_CERT"),
+        client_certificate=client and str(Path(client).expanduser()),
         trusted_hosts=tuple(host.rpartition("://")[2].strip("/").lower() for host in trusted),
         proxy=pip.get("proxy"),
     )
