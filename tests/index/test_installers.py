@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import shlex
 import subprocess
 import sys
 
@@ -78,6 +79,23 @@ def test_ours_wins_and_a_yank_gives_the_set_before(tmp_path, tree, release, mirr
         for expected in "321":
             assert list(nights(url)) == [expected] * 4
             admin.set_yanked(tree.root, None, None, "bad")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0", "127.1"])
+def test_the_servers_command_installs_as_printed(tmp_path, tree, release, mirror, host):
+    """pip ignores plain HTTP from the last two. It takes 127.1 for another machine's name."""
+    release(1)
+    argv = [*COMMAND, "index", "serve", "--index", tree.root, "--host", host, "--port", "0"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            _, command = server.stdout.readline(), server.stdout.readline()
+            options = ["-q", "--target", tmp_path / "site", "-i", mirror.env["PIP_INDEX_URL"]]
+            pip = [sys.executable, "-m", *shlex.split(command), "--isolated", *options]
+            subprocess.run(pip, env=os.environ | {"PIP_CONFIG_FILE": os.devnull}, check=True)
+        finally:
+            server.terminate()
+    assert (tmp_path / "site/bwtest_a.py").read_text() == "NIGHT = 1"
+    assert ("--trusted-host" in command) == (host == "127.1")
 
 
 def test_the_server(tmp_path, tree, release):

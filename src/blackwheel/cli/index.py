@@ -12,7 +12,7 @@ from blackwheel import api
 from blackwheel.cli import options
 from blackwheel.cli.options import DEFAULT_INDEX, IndexDir
 from blackwheel.errors import InputError
-from blackwheel.system.console import counted, printable, size_text
+from blackwheel.system.console import counted, printable, say, size_text
 from blackwheel.system.table import table
 
 app = typer.Typer(no_args_is_help=True, help="Look after an index.")
@@ -190,8 +190,11 @@ def serve(
     trees = admin.existing_trees(index)
     listener, url = serve.listen(host, port)
     print(f"Serving {index} at {url}/")
+    base = serve.client_url(listener, url)
     for tree in trees:
         with suppress(InputError):  # the front page names a damaged tree
-            print(*(tree.install_command(stack, url) for stack in tree.read().stacks), sep="\n")
+            print(*(tree.install_command(stack, base) for stack in tree.read().stacks), sep="\n")
     sys.stdout.flush()
+    if base != url:
+        say("for another machine's commands, open this server's front page from there")
     serve.serve(index, listener)

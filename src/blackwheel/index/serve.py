@@ -125,6 +125,13 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
+def client_url(listener: socket.socket, url: str) -> str:
+    """For a client on this machine: "every address" is not one to connect to."""
+    address, port = listener.getsockname()[:2]
+    loopback = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address)
+    return f"http://{loopback}:{port}" if loopback else url
+
+
 def serve(root: Path, listener: socket.socket) -> None:
     settings = uvicorn.Config(application(root), log_level="warning", timeout_graceful_shutdown=5)
     uvicorn.Server(settings).run([listener])

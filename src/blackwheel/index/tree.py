@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.index import pages
@@ -27,6 +28,7 @@ from blackwheel.system import files
 CURRENT, STATES, INCOMING = ".current", ".states", ".incoming"
 FRONT_PAGE = "index.html"
 _TITLE = b"<title>Wheel index</title>"
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,12 @@ class Tree:
         folder = self.path.absolute()
         url = f"{base_url}/{self.name}" if base_url else folder.as_uri()
         requirements = f"{url if base_url else folder}/{requirements_name(stack)}"
+        parts = urlsplit(url)
+        # pip ignores an index with plain HTTP on any other host, unless it is trusted.
+        is_plain = parts.scheme == "http" and parts.hostname not in _LOOPBACK
+        trust = ["--trusted-host", parts.netloc] if is_plain else []
         return shlex.join(
-            ["pip", "install", "--extra-index-url", f"{url}/simple", "-r", requirements]
+            ["pip", "install", *trust, "--extra-index-url", f"{url}/simple", "-r", requirements]
         )
 
     def read(self) -> Manifest:
