@@ -29,6 +29,14 @@ def test_libraries_are_found_by_content(nvcc, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_long_names_are_shortened_only_while_they_differ(nvcc, tmp_path):
+    *twins, lone = (f"{a * 40}_{b}_{'z' * 40}.so" for a, b in ("p1", "p2", "q1"))
+    wheel = make_wheel(tmp_path, dict.fromkeys((*twins, lone), nvcc.library("sm_120")))
+    table = blackwheel("audit", wheel, *GPU).stdout
+    assert all(name in table for name in twins)
+    assert f"{'q' * 32}...z" in table
+
+
 def test_a_folder_needs_one_native_wheel_and_none_worse(nvcc, tmp_path):
     make_wheel(tmp_path, {"pure.py": ""}, "pure")
     assert audit(tmp_path, *GPU, status=1)["verdict"] == "no-gpu-code"

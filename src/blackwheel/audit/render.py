@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from blackwheel.audit.report import Report, Severity, Tally, Verdict, WheelReport, overall
@@ -84,9 +85,10 @@ def _group_rows(wheel: WheelReport, verbose: bool) -> list[list[str]]:
         groups = [group for group in groups if group not in rest]
         groups.append(Tally(f"{len(rest)} more (see --verbose)", units))
     columns = [s for s in Status if s is not Status.UNKNOWN or wheel.units[s]]
+    alike = Counter(_shortened(g.name) for g in groups)
     rows = [
         [
-            g.name if verbose else _shortened(g.name),
+            g.name if verbose or alike[_shortened(g.name)] > 1 else _shortened(g.name),
             *(str(g.units.get(status) or "-") for status in columns),
         ]
         for g in groups
