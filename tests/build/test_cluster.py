@@ -15,6 +15,7 @@ from support.cli import blackwheel, error_of
 from support.programs import free_port, listening, need, wait_until
 
 MANUAL = Path(__file__).parents[2] / "docs" / "sccache"
+OF_THE_SAMPLE = rb"Compile command.*(square|matmul|fp4)"
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,7 @@ def test_the_worker_runs_nvcc_s_jobs(cluster, tmp_path, own_home):
     assert len(compiled()) == 3
     assert last_record()["workers"][cluster.name] >= 4
     ran = [line for line in cluster.log.read_text().splitlines() if "Compile command" in line]
+    ran = [line for line in ran if "square" in line]
     assert all(any(f"/{program}" in line for line in ran) for program in ("cicc", "ptxas"))
     blackwheel("audit", *published(tmp_path / "index"), "--cuobjdump")
     kept = b"".join(path.read_bytes() for path in own_home.glob("runs/*/*"))
@@ -80,7 +82,7 @@ def test_a_wrong_token(cluster, tmp_path, own_home):
 def test_the_build_ends_when_the_worker_is_stopped(cluster, tmp_path, own_home):
     before = cluster.log.stat().st_size
     with at_stage("compile", tmp_path / "index", "--distribute", cluster.url, "--jobs=1") as run:
-        wait_until(lambda: b"performing compile" in cluster.log.read_bytes()[before:])
+        wait_until(lambda: re.search(OF_THE_SAMPLE, cluster.log.read_bytes()[before:]))
         cluster.worker.kill()
     assert run.returncode == 0
     assert len(compiled()) == 3

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,14 @@ from urllib.parse import unquote, urlsplit
 
 import tomlkit
 
+from blackwheel.build.toolchain import Toolchain
 from blackwheel.errors import InputError
 from blackwheel.net import programs
 from blackwheel.system import files, process
+from blackwheel.system.schedule import Job, Scheduler
 
 _PATIENCE = 20
+_MEMORY_OF_AN_EMPTY_FILE = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,36 @@ class Cluster:
                 )
         return {}
 
+    def _count(self, name: str) -> int:
+        with suppress(KeyError, TypeError):
+            return int(self._ask("--dist-status")["SchedulerStatus"][1][name])
+        return 0
+
     def cores(self) -> int:
         """The workers' cores together. None are there while the scheduler is down."""
-        with suppress(KeyError, TypeError):
-            return int(self._ask("--dist-status")["SchedulerStatus"][1]["num_cpus"])
-        return 0
+        return self._count("num_cpus")
+
+    def send_compilers(self, tools: Toolchain, env: Mapping[str, str], log: Path) -> None:
+        """Has each worker compile an empty file of each language.
+
+        Of the jobs that bring a worker the same compiler at once, all but one may fail and run
+        here. With one job for each worker, the scheduler gives none of them a second.
+        """
+        workers, env = self._count("num_servers"), {**env, **self.variables}
+        nvcc, cxx = str(tools.cuda_home / "bin" / "nvcc"), str(tools.cxx)
+        compilers = {"cu": [nvcc, f"-ccbin={cxx}"], "cpp": [cxx]}
+        with files.scratch_dir() as folder:
+            jobs = []
+            for suffix, compiler in compilers.items():
+                for number in range(workers):
+                    name = f"empty{number}.{suffix}"
+                    (folder / name).write_text(f"int empty{number};\n")
+                    argv = [str(self.sccache), *compiler, "-c", name, "-o", f"{name}.o"]
+                    jobs.append(Job(name, argv, 1, _MEMORY_OF_AN_EMPTY_FILE, folder, env))
+            Scheduler("compile: sending the compilers", log, workers, lambda *_: None).run(jobs)
+
+    def forget_jobs(self) -> None:
+        self._ask("--zero-stats")
 
     def jobs(self) -> tuple[dict[str, int], int]:
         """The jobs that each worker ran, and the number that had to run here instead."""

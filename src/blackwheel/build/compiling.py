@@ -15,6 +15,7 @@ from blackwheel.build.graph import Graph
 from blackwheel.build.history import History
 from blackwheel.build.recorder import Recorder
 from blackwheel.build.stages.base import Limits
+from blackwheel.build.toolchain import Toolchain
 from blackwheel.errors import RefusedError
 from blackwheel.system import files, process
 from blackwheel.system.console import counted, say
@@ -32,6 +33,7 @@ class Machines:
     history: History
     workers: cluster.Address | None
     worker_jobs: int | None
+    toolchain: Toolchain
 
 
 def stats_folder(backend: Backend) -> Path:
@@ -51,7 +53,7 @@ def fill_cache(
             what = f"Generating sources of {backend.name}"
             process.run(argv, recorder.log, what, env=backend.env)
     batch = _Batch(graphs, machines, recorder)
-    if machines.workers:
+    if machines.workers and batch.left:
         with cluster.connected(machines.workers, recorder.log) as workers:
             batch.compile_on(workers)
     if batch.left:
@@ -138,7 +140,10 @@ class _Batch:
             for job in self.left.values()
         ]
         try:
+            check()
+            workers.send_compilers(self.machines.toolchain, jobs[0].env or {}, self.recorder.log)
             cores = check()
+            workers.forget_jobs()
             self._run(jobs, self.machines.worker_jobs or cores, finished)
         except RefusedError as error:
             say(f"{self.title}: going on with this machine alone. {error.cause}")

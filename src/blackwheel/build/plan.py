@@ -96,7 +96,7 @@ def make_plan(request: Request) -> Plan:
         planned[package.name] = plan_package(common, package, planned)
     shipped = recipes.locate(path, recipe.measurements) if recipe.measurements else None
     history = History(folder.name, shipped)
-    machines = Machines(common.limits, history, request.distribute, request.jobs)
+    machines = Machines(common.limits, history, request.distribute, request.jobs, tools)
     return Plan(**vars(common), packages=tuple(planned.values()), machines=machines)
 
 
