@@ -55,7 +55,9 @@ def test_the_worker_runs_nvcc_s_jobs(cluster, tmp_path, own_home):
     assert "and missed 0" in done.stderr
     assert "the backend compiled" not in done.stderr
     assert len(compiled()) == 3
-    assert last_record()["workers"][cluster.name] >= 4
+    assert last_record()["workers"][cluster.name] == 12  # four for each file of the sample
+    served = cluster.log.read_bytes()
+    assert served.rindex(b"Creating toolchain directory") < re.search(OF_THE_SAMPLE, served).start()
     ran = [line for line in cluster.log.read_text().splitlines() if "Compile command" in line]
     ran = [line for line in ran if "square" in line]
     assert all(any(f"/{program}" in line for line in ran) for program in ("cicc", "ptxas"))
