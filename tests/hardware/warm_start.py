@@ -4,6 +4,8 @@
     python tests/hardware/warm_start.py with.json MODEL ARGUMENTS
 
 The two reports should have the same `tokens`. It shares no code with the wheel's build.
+Without FlashInfer, set VLLM_USE_FLASHINFER_SAMPLER=0 and give --attention-backend TRITON_ATTN.
+A wheel for 9.0a has the MoE tiles of an H100. On an H200, give vLLM's table of them that name too.
 """
 
 import json
@@ -28,6 +30,10 @@ def batches():
 
 
 def main(report, arguments):
+    import torch
+
+    # As in a server's worker: vLLM picks other tiles if it cannot yet ask for the shared memory.
+    torch.cuda.init()
     from triton import knobs
     from vllm import EngineArgs, LLMEngine, SamplingParams
     from vllm.usage.usage_lib import UsageContext
