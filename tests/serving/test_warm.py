@@ -81,6 +81,16 @@ def test_each_card_gets_what_was_made_on_it_and_no_folder_or_secret(served, tmp_
             assert model.with_name("handles.py").read_text() == repr(str(model))
 
 
+def test_a_machine_that_cannot_fetch_the_gates_tool_is_told_before_anything_starts(
+    served, tmp_path
+):
+    python = served[1]("first")
+    env = {"BLACKWHEEL_HOME": str(tmp_path / "empty"), "PIP_INDEX_URL": served[0].path.as_uri()}
+    done = blackwheel("warm", tmp_path / "toy", "--python", python, env=env, status=2)
+    assert "cuobjdump" in done.stderr
+    assert "starting" not in done.stderr
+
+
 def test_an_environment_from_another_set_is_refused_before_anything_starts(served, tmp_path):
     tree, install = served
     python = install("old")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from blackwheel.audit import gate
+from blackwheel.audit import crosscheck, gate
 from blackwheel.cuda.arch import parse_gpu
 from blackwheel.errors import InputError, RefusedError
 from blackwheel.index.admin import existing_trees
@@ -113,7 +113,9 @@ def _installed_version(python: Path, project: str) -> str:
 def run(line: LaunchLine, python: Path, index: Path | None, out: Path) -> Warmed:
     project, kernels = line.engine.PROJECT, wheel.Kernels()
     installed = _installed_version(python, project)
-    if index:  # this fails before the start, and not after it
+    # A start may take hours, so what can fail without it comes first.
+    crosscheck.install()
+    if index:
         _set_with(index, project, installed)
     with files.scratch_dir() as folder, ExitStack() as stack:
         folder.chmod(0o700)
