@@ -36,6 +36,12 @@ backend = make_backend(target)
 print(repr(cache.get_cache_key(source, backend, backend.parse_options({}), {})))
 print(triton.compile(source, target).metadata_group["fill.cubin"])
 """
+SIZES = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from inside import batches
+print(batches._sizes(batches._LONGEST_PROMPT))
+"""
 HELPER = "from triton.backends.nvidia import driver; print(driver.CudaUtils().load_binary)"
 
 
@@ -119,6 +125,22 @@ def test_another_python_finds_the_helper_and_has_the_keys_that_were_worked_out(
     differences = triton_builds.differences(triton_builds.installed(ours.site()), theirs)
     own, _ = says(ours.install(), tmp_path / "kernel.py")
     assert own != key == re.sub("|".join(differences), lambda found: differences[found[0]], own)
+
+
+def test_batches_reach_each_tuned_moe_tile_with_an_odd_and_an_even_number_of_tokens(runtime):
+    ours = runtime("vllm-0.35")
+    argv = [ours.install(), "-c", SIZES, ours.engine.PROGRAMS.parent]
+    sizes = json.loads(subprocess.check_output(argv).splitlines()[-1])
+    folder = ours.site() / "vllm/model_executor/layers/fused_moe/configs"
+    tables = [path for path in folder.glob("*.json") if re.search("RTX_PRO|GB10", path.name)]
+    assert tables
+    for table in tables:
+        tuned = [int(key) for key in json.loads(table.read_bytes()) if key.isdigit()]
+        sent, possible = (
+            {(min(tuned, key=lambda key, n=n: abs(key - n)), n % 2) for n in each}
+            for each in (sizes, range(1, 8193))
+        )
+        assert sent == possible, table.name
 
 
 def test_a_later_build_keeps_the_kernels_until_a_set_is_named(built):

@@ -29,9 +29,10 @@ _SAMPLING: tuple[dict[str, Any], ...] = (
 
 
 def _sizes(most: int) -> list[int]:
-    """Each power of two, and a multiple of 16 and an odd number between it and the next."""
+    """vLLM tunes for the powers of two and the halves between. An odd number goes with each."""
     powers = [1 << n for n in range(most.bit_length())]
-    return sorted({min(n, most) for p in powers for n in (p, p + 1, p * 3 // 2, 2 * p - 1)})
+    near = (n for p in powers for n in (p, p + 1, p * 3 // 2, p * 3 // 2 + 1, 2 * p - 1))
+    return sorted({min(n, most) for n in near})
 
 
 class _Load:
