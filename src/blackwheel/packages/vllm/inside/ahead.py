@@ -1,7 +1,9 @@
 """Compiles the kernels that the described engine has asked for, into a folder like the wheel's."""
 
 import contextlib
+import random
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +71,11 @@ def _other_keys(variant: triton_kernels.Variant, builds: list[dict[str, str]]) -
     return keys
 
 
+def _shuffled(asked: Collection[Any]) -> list[Any]:
+    """In one order, the forks of like models would all compile each kernel at the same moment."""
+    return random.SystemRandom().sample(list(asked), len(asked))  # vLLM seeds the usual generator
+
+
 def compile_asked(order: dict[str, Any]) -> dict[str, Any]:
     """The files in the order's `store` that make up these kernels, and their other keys."""
     store, made, keys, failed = Path(order["store"]), [], dict[str, str](), []
@@ -76,14 +83,14 @@ def compile_asked(order: dict[str, Any]) -> dict[str, Any]:
     knobs.compilation.disable_line_info = knobs.compilation.store_binary_only = True
     if ptxas := order["ptxas"]:
         knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell = ptxas
-    for variant in triton_kernels.asked.values():
+    for variant in _shuffled(triton_kernels.asked.values()):
         try:
             made += _triton(variant, store)
             keys |= _other_keys(variant, order["builds"])
         except Exception:  # an autotuner tries some that do not compile
             traceback.print_exc()
             failed.append(variant.source.name)
-    for key, spec in cute_kernels.asked.items() if order["cute"] else ():
+    for key, spec in _shuffled(cute_kernels.asked.items()) if order["cute"] else ():
         try:
             made += _cute(key, spec, store)
         except Exception:
