@@ -16,7 +16,7 @@ from blackwheel.errors import InputError, RefusedError
 from blackwheel.net import download, pypi
 from blackwheel.system import config, files, machine
 from blackwheel.system.config import Model, Name, Sha256
-from blackwheel.system.console import say
+from blackwheel.system.console import counted, say
 from blackwheel.system.home import home, shipped
 
 if TYPE_CHECKING:
@@ -194,7 +194,7 @@ def install(lock: Lock) -> Installed:
     installed = lock.installed
     with files.once(installed.prefix, lock.digest, "the toolchain") as needed:
         if needed:
-            say(f"toolchain: installing {len(lock.pins)} packages")
+            say(f"toolchain: installing {counted(len(lock.pins), 'package')}")
             _link(lock, installed.prefix)
             for pin in lock.wheels:
                 _unpack(pin, installed.prefix)

@@ -16,7 +16,7 @@ from blackwheel.system.forecast import Job, replay
 
 _UNMEASURED_SECONDS, _UNMEASURED_MEMORY = 120.0, 1 << 30
 # For the warm start. Later models find most of their kernels compiled.
-_FIRST_MODEL_SECONDS, _MODEL_SECONDS = 60.0, 17.0
+_FIRST_MODEL_SECONDS, _MODEL_SECONDS = 60.0, 15.0
 
 
 @dataclass(frozen=True)
