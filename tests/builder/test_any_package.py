@@ -98,6 +98,9 @@ def test_a_folder_with_its_own_archs(tmp_path, own_home):
     blackwheel("recipe", "new", source, "--out", tmp_path / "kept/my.toml")
     assert str(tmp_path) not in (tmp_path / "kept/my.toml").read_text()
     assert "exists already" in error_of("recipe", "new", source, "--out", tmp_path / "kept/my.toml")
+    said = error_of("recipe", "new", source, "--out", f"{source}.toml")
+    assert f"the folder {source}" in said
+    assert "remove" not in said
     assert (
         "demo-ext 1.0+cu130"
         in build(tmp_path, "--plan", "--recipe", tmp_path / "kept/my.toml").stdout

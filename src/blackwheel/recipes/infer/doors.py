@@ -149,7 +149,10 @@ def keep(path: Path, out: Path | None) -> Path:
     out, table = out or Path(path.name), config.read_toml(path)
     own = out.with_suffix("") if out.suffix else out.with_name(f"{out.name}-files")
     for taken in filter(Path.exists, (out, own)):
-        raise InputError(f"{taken} exists already.", "Give another --out, or remove it.")
+        raise InputError(
+            f"{taken} exists already.",
+            f"Give another --out: this one needs the file {out} and the folder {own}.",
+        )
     for place, key in references(table):
         if place[key].startswith(f"{OWN}/"):
             place[key] = own.name + place[key].removeprefix(OWN)
