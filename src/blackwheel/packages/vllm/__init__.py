@@ -24,7 +24,7 @@ _DESCRIBED_GPU: dict[str, str | None] = {
     **ONE_PROCESS,
     "CUDA_VISIBLE_DEVICES": None,
     "FLASHINFER_NO_DOWNLOAD": "1",
-    # Triton's compiler and the engine spend a tenth of their time in malloc and page faults.
+    # Triton's compiler and the engine allocate a great deal. These save page faults and time.
     "GLIBC_TUNABLES": ":".join(
         f"glibc.malloc.{each}" for each in ("hugetlb=1", "tcache_count=4096", "top_pad=0x1000000")
     ),
