@@ -23,6 +23,7 @@ from support.builds import (
 )
 from support.builds import pip as host_pip
 from support.cli import audit_one, blackwheel, error_of
+from support.handmade import library
 from support.nvcc import KERNEL
 from support.projects import BACKEND, tiny
 from support.wheels import make_wheel
@@ -57,6 +58,15 @@ def test_one_tree_serves_both_processors(tmp_path):
     assert subprocess.check_output([arm, "-c", SAYS], env=env) == b"aarch64 True\n"
 
 
+def test_a_file_for_arm_is_refused_in_a_wheel_for_x86(tmp_path):
+    recipe = tiny(tmp_path)
+    (tmp_path / "tiny/helper.txt").write_bytes(library(processor="aarch64"))
+    error = error_of("build", "--recipe", recipe, status=1, cwd=tmp_path)
+    assert "tiny/helper.txt is for aarch64, and not for x86_64" in error
+    assert published(tmp_path / "wheelhouse") == []
+
+
+@pytest.mark.large  # Arm's toolchain and CUDA libraries are a download of their own
 def test_a_file_for_the_machine_that_builds_is_refused(tmp_path):
     recipe = tiny(tmp_path)
     shutil.copy("/bin/true", tmp_path / "tiny/helper.txt")
