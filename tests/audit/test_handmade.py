@@ -118,6 +118,14 @@ def test_a_rebuild_is_asked_for_only_if_it_would_cure(tmp_path, nvcc, compiler, 
     assert ("from upstream" in remedy) == (nvcc == "13.2.86")
 
 
+def test_among_others_our_wheel_is_blamed_only_for_upstreams_part(tmp_path):
+    built(tmp_path, "13.2.86", "13.2.78", "a_built")
+    make_wheel(tmp_path, {"b.so": library(sass("120", "13.2.51"))}, "other")
+    text = " ".join(render.as_text(api.audit(tmp_path, gpu="sm_120").reports).split())
+    assert "13.2.51 made other; nvcc 13.2.78 made upstream's a.so in a-built (a rebuild" in text
+    assert "None yet" not in text  # `other` has a cure
+
+
 @pytest.mark.parametrize("patches", [(), ("0002-launch-barriers.patch",)])
 def test_our_patch_cures_flashinfer(tmp_path, patches):
     path = built(tmp_path, "13.2.86", "13.2.86", "flashinfer-jit-cache", "0.6.6+cu129", patches)

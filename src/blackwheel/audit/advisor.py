@@ -131,6 +131,12 @@ class Advisor:
             remedies += [*self.builds(), by_file]
         return first_usable((*remedies, *self._for_missing_code()), self.catalog)
 
+    @property
+    def is_soundly_built(self) -> bool:
+        """Blackwheel built it with a fixed compiler, so any faulty code in it is upstream's."""
+        ours = self.subject.provenance.toolchain
+        return bool(ours and ours.nvcc and not faults.compiler_faults(ours.nvcc, self.setup.gpus))
+
     def for_faulty_compiler(self) -> Remedy:
         """This is for a warning, so a package that passes is not looked up for it."""
         setup, driver = self.setup, driver_for_cuda(FIXED_CUDA) or 0
@@ -138,8 +144,7 @@ class Advisor:
         if (setup.branch or driver) < driver or (is_tied and not self.policy.buildable):
             needs = f"driver {driver} or newer, and packages for CUDA {FIXED_CUDA}"
             return Step(f"No compiler of CUDA 12 has the fix. It takes {needs}.")
-        ours = self.subject.provenance.toolchain
-        if ours and ours.nvcc and not faults.compiler_faults(ours.nvcc, setup.gpus):
+        if self.is_soundly_built:
             return Step("None yet. Blackwheel's build took this code from upstream, ready made.")
         other = Step("Take a release from a fixed compiler, or `blackwheel build` its source.")
         return first_usable((*self.builds(is_sure=True), other), self.catalog)

@@ -45,11 +45,23 @@ def exposure_findings(
         yield own_finding(each, advisor.setup, advisor.for_ptx() if each.fault.from_ptx else None)
 
 
+def _is_soundly_built(wheel: WheelReport) -> bool:
+    return bool(wheel.advisor and wheel.advisor.is_soundly_built)
+
+
+def _place(wheel: WheelReport, exposed: Exposure) -> str:
+    name = wheel.project or wheel.name
+    if not _is_soundly_built(wheel):
+        return name
+    return f"upstream's {PurePosixPath(exposed.where).name} in {name} (a rebuild keeps it)"
+
+
 def for_all(wheels: Sequence[WheelReport]) -> Finding | None:
     """One `compiler-fault` in the place of each wheel's own. A command goes before a sentence."""
-    exposures = [replace(e, where=w.project or w.name) for w in wheels for e in w.exposures]
-    remedies = [f.remedy for wheel in wheels for f in wheel.findings if f.code == COMPILER_FAULT]
+    exposures = [replace(e, where=_place(w, e)) for w in wheels for e in w.exposures]
     if not exposures:
         return None
+    ordered = sorted(wheels, key=_is_soundly_built)  # these have no cure to offer
+    remedies = [f.remedy for wheel in ordered for f in wheel.findings if f.code == COMPILER_FAULT]
     remedy = min(remedies, key=lambda text: not text.startswith("blackwheel "))
     return Finding(COMPILER_FAULT, Severity.WARNING, exposure.describe_compilers(exposures), remedy)
