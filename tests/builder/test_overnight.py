@@ -12,7 +12,7 @@ import pytest
 from blackwheel.system.files import sha256_file
 from support.builds import at_stage, build, compiled, last_record, published, sample_copy
 from support.cli import blackwheel, error_of
-from support.homes import make_home
+from support.homes import SHARED, make_home
 from support.programs import free_port, listening, need, wait_until
 from support.projects import tiny
 from support.wheels import assert_true_record
@@ -128,8 +128,8 @@ def test_two_runs_at_once_and_clean(tmp_path, small_home, small):
 def test_a_second_home_gets_its_hits_from_redis(tmp_path, home, monkeypatch, small):
     port = free_port()
 
-    def build_in(name):
-        monkeypatch.setenv("BLACKWHEEL_HOME", str(make_home(tmp_path / name, home)))
+    def build_in(name, shared=SHARED):
+        monkeypatch.setenv("BLACKWHEEL_HOME", str(make_home(tmp_path / name, home, shared)))
         build(
             tmp_path / name / "index", "--remote-cache", f"redis://127.0.0.1:{port}", recipe=small
         )
@@ -138,6 +138,9 @@ def test_a_second_home_gets_its_hits_from_redis(tmp_path, home, monkeypatch, sma
     with listening(
         [need("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], port
     ):
-        count, sha256 = build_in("first")
-        assert (count, build_in("second")) == (1, (0, sha256))
+        shared = ("downloads", "tools", "uv")  # so that each has its compilers at a path of its own
+        count, sha256 = build_in("one", shared)
+        assert (count, build_in("two", shared)) == (1, (0, sha256))
+    for name in ("one", "two"):
+        shutil.rmtree(tmp_path / name)
     assert build_in("while-it-is-down")[0] == 1

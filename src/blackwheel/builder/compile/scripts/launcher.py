@@ -179,6 +179,8 @@ class Call:
         env = {name: value for name, value in os.environ.items() if name != "CCACHE_DISABLE"}
         for name in ("CCACHE_COMPILERCHECK", "SCCACHE_C_CUSTOM_CACHE_BUSTER"):
             env[name] = f"{self.settings['key']}|{key}"
+        # The key covers this compiler, whose path differs by machine.
+        env["CCACHE_IGNOREOPTIONS"] = f"-ccbin={self.settings['cxx']}"
         command = [*(self.settings["cache"] if cached else ()), self.settings[self.role], *words]
         ran = subprocess.run(command, env=env, stderr=subprocess.PIPE)
         return ran.returncode, ran.stderr
