@@ -59,7 +59,7 @@ def _files(package: PackagePlan, history: History) -> Iterator[Job]:
     known = sorted({name.split("/")[1] for name in history.names(top, everywhere=True)})
     for number, module in enumerate(package.choice.modules):
         name = module.name or module.call.partition(":gen_")[2].removesuffix("_module")
-        if nearest := difflib.get_close_matches(name, known, 1):
+        if nearest := [name] if name in known else difflib.get_close_matches(name, known, 1):
             yield from _jobs(history, f"{top}{nearest[0]}/", f"{top}{name}/")
         else:
             yield Job(f"{top}{number}", (), _UNMEASURED_SECONDS * history.pace, _UNMEASURED_MEMORY)
