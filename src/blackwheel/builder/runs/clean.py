@@ -51,7 +51,7 @@ def _size(folder: Path, seen: set[int]) -> int | None:
         if STATES in folders:
             return None
         for name in names:
-            status = Path(parent, name).lstat()
+            status = os.lstat(f"{parent}/{name}")  # pathlib is three times as slow here
             total += 0 if status.st_ino in seen else status.st_blocks * 512
             seen.add(status.st_ino)
     return total
