@@ -56,10 +56,15 @@ SLOW = (
     "builder/test_cluster.py::test_the_build_ends",
     "builder/test_like_pip.py::test_random_histories[scikit",
     "builder/test_like_pip.py::test_random_histories[setuptools-scm",
+    "builder/test_old_code.py::test_an_extension_for_an_old_torch",
+    "builder/test_sample.py::test_installed_outside_the_checkout[git",
+    "recipes/test_derive.py::test_a_fork_with",
     "recipes/test_derive.py::test_an_older_release",
     "recipes/test_derive.py::test_the_torch_of_an_environment",
     "serving/test_check_model.py::test_the_older_vllm",
+    "serving/test_check_model.py::test_with_no_compiler",
     "serving/test_kinds_of_model.py::test_hopper",
+    "serving/test_serving_set.py::test_a_listed_model_with_no_answer",
 )
 # The files that take longest start first, so that no worker is left alone with one.
 # Only one of them is vLLM's, whose first import takes a minute in each worker that shares it.
@@ -119,8 +124,8 @@ def own_home(empty_home) -> Path:
 
 @pytest.fixture
 def small_home(empty_home) -> Path:
-    """The same without vLLM's environments, which `clean` would take long to measure."""
-    return make_home(empty_home, REAL_HOME, ("downloads", "toolchains", "tools", "uv"))
+    """The same without vLLM's environments and packages, which `clean` is slow to measure."""
+    return make_home(empty_home, REAL_HOME, ("downloads", "toolchains", "tools"))
 
 
 @pytest.fixture(scope="session")
@@ -129,8 +134,10 @@ def toolchain(home):
 
 
 @pytest.fixture(scope="session")
-def nvcc(toolchain, tmp_path_factory):
-    return Nvcc(toolchain, tmp_path_factory.mktemp("nvcc"))
+def nvcc(toolchain, tmp_path_factory, worker_id):
+    """The workers of a run share what it has compiled."""
+    own = tmp_path_factory.getbasetemp()
+    return Nvcc(toolchain, (own if worker_id == "master" else own.parent) / "nvcc")
 
 
 @pytest.fixture

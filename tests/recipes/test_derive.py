@@ -109,8 +109,15 @@ def test_a_release_with_patches_of_its_own(tmp_path):
     assert "as SASS for 12.x" in (tmp_path / "vllm-0.36.0/cmake/utils.cmake").read_text()
 
 
-def test_a_fork_and_a_conflict_that_the_result_depends_on(tmp_path, capsys):
-    fork, shipped_plan = tmp_path / "vllm", make_plan(Request(modules="core")).packages[0]
+@pytest.fixture
+def shipped_plan():
+    return make_plan(Request(modules="core")).packages[0]
+
+
+@pytest.fixture
+def fork(tmp_path, shipped_plan):
+    """It already has our patch of Marlin MoE's scratch, which is not committed."""
+    fork = tmp_path / "vllm"
     shipped_plan.patch.fetch.source.lay_out(tmp_path / "whole")
     names = {name for patch in patchset.shipped_for("vllm", "0.35") for name in patch.paths}
     for name in (*names, "pyproject.toml", "requirements/cuda.txt"):  # enough for a plan
@@ -119,6 +126,10 @@ def test_a_fork_and_a_conflict_that_the_result_depends_on(tmp_path, capsys):
     commit_all(fork)
     git(fork, "tag", "v0.35.0")
     shipped_plan.patch.patches[2].apply(fork)
+    return fork
+
+
+def test_a_fork_with_a_pull_request(fork, shipped_plan, tmp_path, capsys):
     commit = commit_all(fork)
     (fork / "mine.txt").write_text("mine\n")
     git(fork, "update-ref", "refs/pull/5/head", commit_all(fork))
@@ -131,6 +142,8 @@ def test_a_fork_and_a_conflict_that_the_result_depends_on(tmp_path, capsys):
     patch_into(vllm, tmp_path / "tree")
     assert (tmp_path / "tree/mine.txt").exists()
 
+
+def test_a_conflict_that_the_result_depends_on(fork):
     ops = fork / "csrc/moe/marlin_moe_wna16/ops.cu"
     ops.write_text(ops.read_text().replace("sms * 4 * moe_block_size", "sms * 2 * moe_block_size"))
     commit_all(fork)

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+from filelock import FileLock
+
 from blackwheel.builder.toolchain import cuda_home
 from blackwheel.system.files import digest
 
@@ -26,16 +28,19 @@ class Nvcc:
     def __init__(self, toolchain, folder):
         self.toolchain, self.folder, self.home = toolchain, folder, folder / "cuda"
         roots = toolchain.prefix.glob("wheels/nvidia/cu*")
-        cuda_home.assemble(self.home, roots, toolchain.gnu("gcc"), folder / "log")
+        with FileLock(f"{self.home}.lock"):
+            if not self.home.exists():
+                cuda_home.assemble(self.home, roots, toolchain.gnu("gcc"), folder / "log")
 
     def _run(self, suffix, arguments, source=None) -> Path:
         out = self.folder / f"{digest(arguments, source)[:16]}{suffix}"
-        if not out.exists():
-            if source:
-                out.with_suffix(".cu").write_text(source)
-                arguments = [*arguments, out.with_suffix(".cu")]
-            nvcc = [self.home / "bin/nvcc", "-ccbin", self.toolchain.gnu("g++")]
-            subprocess.run([*nvcc, *arguments, "-o", out], check=True)
+        nvcc = [self.home / "bin/nvcc", "-ccbin", self.toolchain.gnu("g++")]
+        with FileLock(f"{out}.lock"):
+            if not out.exists():
+                if source:
+                    out.with_suffix(".cu").write_text(source)
+                    arguments = [*arguments, out.with_suffix(".cu")]
+                subprocess.run([*nvcc, *arguments, "-o", out], check=True)
         return out
 
     def compile(self, *codes, source=KERNEL, flags=()) -> Path:
@@ -44,12 +49,11 @@ class Nvcc:
     def link(self, *objects, flags=()) -> Path:
         """With the host compiler, since nvcc's own link would add a unit."""
         out = self.folder / f"lib{digest(objects, flags)[:16]}.so"
-        if not out.exists():
-            runtime = (
-                [] if "-lcudart" in flags else ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
-            )
-            compiler = [self.toolchain.gnu("g++"), "-shared", f"-L{self.home}/lib"]
-            subprocess.run([*compiler, *objects, *flags, *runtime, "-o", out], check=True)
+        runtime = [] if "-lcudart" in flags else ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+        compiler = [self.toolchain.gnu("g++"), "-shared", f"-L{self.home}/lib"]
+        with FileLock(f"{out}.lock"):
+            if not out.exists():
+                subprocess.run([*compiler, *objects, *flags, *runtime, "-o", out], check=True)
         return out
 
     def library(self, *codes, source=KERNEL, flags=()) -> Path:
