@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import tarfile
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from backports import tarfile
 from packaging.version import Version
 
 from blackwheel.builder import inquiry
