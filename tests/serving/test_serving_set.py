@@ -14,7 +14,7 @@ from blackwheel.net import uv
 from blackwheel.recipes import patchset
 from blackwheel.recipes.recipe import Recipe, find_recipe
 from blackwheel.serving import lists, probe, sets
-from blackwheel.system import config
+from blackwheel.system import config, console
 from blackwheel.system.console import reporting
 
 both = pytest.mark.parametrize("name", ["vllm-0.35", "vllm-0.18"])
@@ -53,6 +53,17 @@ def test_the_lock_is_what_vllm_asks_for(runtime, shapes, name, gpu, every):
         for model in labels.intersection(each.models)
         if covers(each.gpus, gpu)
     }
+
+
+@pytest.mark.slow
+def test_many_models_are_counted_as_they_end(runtime, shapes, monkeypatch):
+    monkeypatch.setattr(console, "_PLAIN_INTERVAL", 0)
+    ours, lines, said = runtime("vllm-0.35"), lists.read_list(shapes / "serving.txt")[:3], []
+    request = probe.request_for(Arch(12, 0), None, lines, jobs=1) | {"remedies": False}
+    with reporting(said.append):
+        probe.run(ours.engine, ours.install(), request, lines)
+    counts = [line for line in dict.fromkeys(said) if line.endswith(" done")]
+    assert counts[:2] == ["vLLM: 0 of 3 models done", "vLLM: 1 of 3 models done"]
 
 
 @both

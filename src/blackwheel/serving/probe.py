@@ -22,7 +22,7 @@ from blackwheel.serving.fit import Footprint
 from blackwheel.serving.model import LaunchLine
 from blackwheel.serving.runtime import Runtime
 from blackwheel.system import config, files, machine, process
-from blackwheel.system.console import counted, say
+from blackwheel.system.console import counted, progress, say
 from blackwheel.system.home import home, shipped
 
 _MEMORY_OF_A_QUESTION = 2 << 30
@@ -83,9 +83,17 @@ def run(
     ours: bool = True,
 ) -> tuple[list[Any], Path]:
     """The program's results, and its log. Of the lines' variables it gets only the settings."""
-    with files.scratch_dir() as folder:
+    with files.scratch_dir() as folder, progress(engine.TITLE) as update:
         (folder / "driver").mkdir()
-        files.write_json(folder / "request.json", request | {"out": str(folder / "out.json")})
+        (tally := folder / "tally").touch()
+        paths = {"out": str(folder / "out.json"), "tally": str(tally)}
+        files.write_json(folder / "request.json", request | paths)
+
+        def tell() -> None:
+            if lines:
+                ended = min(tally.stat().st_size, len(lines))
+                update(ended / len(lines), f"{ended} of {counted(len(lines), 'model')} done")
+
         libraries = filter(None, [str(folder / "driver"), os.environ.get("LD_LIBRARY_PATH")])
         variables = {
             **{k: v for k, v in os.environ.items() if not (ours and k.startswith(_NOT_INHERITED))},
@@ -95,8 +103,8 @@ def run(
             "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         }
         env = {name: value for name, value in variables.items() if value is not None}
-        program = engine.PROGRAMS / "__main__.py"
-        done = process.capture([python, program, "ask", folder / "request.json"], env=env)
+        program, asked = engine.PROGRAMS / "__main__.py", folder / "request.json"
+        done = process.capture([python, program, "ask", asked], env=env, each_second=tell)
         log, output = files.new_log("check-model"), done.stdout + done.stderr
         for line in lines:
             output = line.redact(output)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import re
 import shlex
@@ -9,7 +10,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -101,14 +103,20 @@ def capture(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
+    timeout: float = math.inf,
+    each_second: Callable[[], None] = lambda: None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a program for its output. A timeout reads as a kill."""
     child = start(argv, subprocess.PIPE, subprocess.PIPE, cwd=cwd, env=env)
+    deadline = time.monotonic() + timeout
+    out, err = b"", f"error: no answer in {timeout:.0f} s".encode()
     try:
-        out, err = child.communicate(timeout=timeout)
-    except subprocess.TimeoutExpired:
-        out, err = b"", f"error: no answer in {timeout:.0f} s".encode()
+        while time.monotonic() < deadline:
+            try:
+                out, err = child.communicate(timeout=1)
+                break
+            except subprocess.TimeoutExpired:
+                each_second()
     finally:
         stop(child)
     return subprocess.CompletedProcess(

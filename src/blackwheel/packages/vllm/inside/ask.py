@@ -132,7 +132,7 @@ def _change_that_helps(question: dict[str, Any], answer: Answer) -> str | None:
 
 def _answers(request: dict[str, Any]) -> list[Answer | None]:
     questions, jobs = request["models"], request["jobs"]
-    answers = forks.run((partial(_answer, each) for each in questions), jobs)
+    answers = forks.run((partial(_answer, each) for each in questions), jobs, request["tally"])
     # vLLM's warm-up reaches far into each kernel, and so may be all that cannot be followed.
     for at, answer in enumerate(answers):
         if not answer or answer.get("failure", {}).get("kind") == "unknown":
@@ -163,7 +163,7 @@ def _compiled(request: dict[str, Any], order: dict[str, Any]) -> list[Answer | N
         return ahead.compile_asked(order) | {"failure": failure.get("message")}
 
     models = (partial(for_model, each) for each in request["models"])
-    return forks.run([*models, partial(ahead.common, order)], request["jobs"])
+    return forks.run([*models, partial(ahead.common, order)], request["jobs"], request["tally"])
 
 
 def _names(call: dict[str, Any]) -> list[str]:

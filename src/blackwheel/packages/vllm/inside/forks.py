@@ -32,8 +32,11 @@ def _start(function: Callable[[], Any], stream: IO[bytes]) -> int:
         os._exit(0)
 
 
-def run(functions: Iterable[Callable[[], Any]], jobs: int) -> list[Any]:
-    """Their results in order, with None for one whose process died."""
+def run(functions: Iterable[Callable[[], Any]], jobs: int, tally: str = "") -> list[Any]:
+    """Their results in order, with None for one whose process died.
+
+    The file `tally` grows by a byte as each one ends.
+    """
     running: dict[int, tuple[int, IO[bytes]]] = {}
     results: dict[int, Any] = {}
 
@@ -42,6 +45,8 @@ def run(functions: Iterable[Callable[[], Any]], jobs: int) -> list[Any]:
             pass
         number, stream = running.pop(child)
         results[number], imported = None, []
+        if tally:
+            os.truncate(tally, len(results))
         with stream, contextlib.suppress(EOFError, pickle.UnpicklingError):
             stream.seek(0)
             results[number], imported = pickle.load(stream)
