@@ -42,6 +42,15 @@ sys.path.insert(0, sys.argv[1])
 from inside import batches
 print(batches._sizes(batches._LONGEST_PROMPT))
 """
+MASKED = """
+import sys, torch
+sys.path.insert(0, sys.argv[1])
+from inside import tensors
+masks = torch.tensor([[True, False, False], [True, False, True], [True, False, False]])
+tensors.enter()
+table = torch.empty(3, 4, device="meta")
+print([len(table[mask, 0]) for mask in masks])
+"""
 HELPER = "from triton.backends.nvidia import driver; print(driver.CudaUtils().load_binary)"
 
 
@@ -141,6 +150,13 @@ def test_batches_reach_each_tuned_moe_tile_with_an_odd_and_an_even_number_of_tok
             for each in (sizes, range(1, 8193))
         )
         assert sent == possible, table.name
+
+
+def test_a_mask_on_the_host_picks_its_own_rows_in_each_batch(runtime):
+    """As vLLM parts the requests with drafts from those without."""
+    ours = runtime("vllm-0.35")
+    argv = [ours.install(), "-c", MASKED, ours.engine.PROGRAMS.parent]
+    assert json.loads(subprocess.check_output(argv)) == [1, 2, 1]
 
 
 def test_a_later_build_keeps_the_kernels_until_a_set_is_named(built):

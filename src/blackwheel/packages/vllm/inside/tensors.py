@@ -117,8 +117,9 @@ class _Devices(TorchFunctionMode):
 
 
 def _layout(value: Any) -> Any:
+    """All that a result's shape can depend on. For a mask on the host, that is its values too."""
     if isinstance(value, _Tensor):
-        return value.shape, value.stride(), value.dtype, value.is_meta
+        return value.shape, value.stride(), value.dtype, value.is_meta or str(value.tolist())
     return tuple(map(_layout, value)) if isinstance(value, list | tuple) else (value, type(value))
 
 
