@@ -43,8 +43,7 @@ def test_the_lock_is_what_vllm_asks_for(runtime, shapes, name, gpu, every):
     models = [each for each in listed if each.label not in lock_of(name).unanswered]
     labels = {model.label for model in models}
     choice = sets.for_models(runtime(name), [gpu], models)
-    if name == "vllm-0.35":  # the older lock names no kernels
-        assert choice.kernels <= set(" ".join(lock_of(name).kernels).split())
+    assert choice.kernels <= set(" ".join(lock_of(name).kernels).split())
     assert {
         (each.name, model): each.call_json() for each in choice.modules for model in each.models
     } == {
